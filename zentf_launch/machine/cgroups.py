@@ -1,0 +1,101 @@
+"""The limits that cgroup v1 and v2 put on this process."""
+
+import posixpath
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from .cpulist import Cpus
+from .root import Root
+
+# cgroup v1 spells "no limit" as a number close to 2**63.
+_UNLIMITED_BYTES = 1 << 62
+
+
+class Limits(NamedTuple):
+    quota: float | None
+    cpuset: Cpus
+    memory_nodes: Cpus
+    memory_bytes: int | None
+
+
+class _Mount(NamedTuple):
+    # The part of the hierarchy that is mounted: in a container, often its own group.
+    subtree: str
+    point: str
+    controllers: list[str]
+
+
+def _unescaped(path: str) -> str:
+    return re.sub(r"\\([0-7]{3})", lambda found: chr(int(found[1], 8)), path)
+
+
+def _mounts(root: Root) -> list[_Mount]:
+    rows = []
+    for line in root.text("proc/self/mountinfo").splitlines():
+        before, after = (half.split() for half in line.partition(" - ")[::2])
+        if len(before) >= 5 and len(after) >= 3:
+            rows.append((before[3], before[4], after[0], after[2]))
+    if not rows:
+        lines = (root.text("proc/self/mounts") or root.text("proc/mounts")).splitlines()
+        rows = [("/", row[1], row[2], row[3]) for row in map(str.split, lines) if len(row) >= 4]
+    mounts = [
+        _Mount(_unescaped(subtree), _unescaped(point), options.split(",") if kind == "cgroup" else [""])
+        for subtree, point, kind, options in rows
+        if kind in ("cgroup", "cgroup2")
+    ]
+    usual = [_Mount("/", f"/sys/fs/cgroup/{name}", [name]) for name in ("", "cpu", "cpuset", "memory")]
+    return mounts or usual
+
+
+def _memberships(root: Root) -> dict[str, str]:
+    """Controller to group path. cgroup v2 has the empty name."""
+    paths = {}
+    for line in root.text("proc/self/cgroup").splitlines():
+        if len(fields := line.split(":", 2)) == 3:
+            paths.update(dict.fromkeys(fields[1].split(","), fields[2]))
+    return paths or dict.fromkeys(("cpuset", ""), root.text("proc/self/cpuset") or "/")
+
+
+def _quota(root: Root, folder: str) -> float | None:
+    words = root.text(f"{folder}/cpu.max").split() or [
+        root.text(f"{folder}/cpu.cfs_quota_us"),
+        root.text(f"{folder}/cpu.cfs_period_us"),
+    ]
+    if len(words) == 2 and all(re.fullmatch(r"[1-9][0-9]{0,19}", word) for word in words):
+        return int(words[0]) / int(words[1])
+    return None
+
+
+def read_limits(root: Root) -> Limits:
+    mounts, memberships = _mounts(root), _memberships(root)
+
+    def folders(controller: str) -> Iterator[str]:
+        """The process's group, then each ancestor: any of them may hold the tightest limit."""
+        for name in (controller, ""):
+            for mount in mounts:
+                if name in mount.controllers:
+                    path = posixpath.normpath("/" + memberships.get(name, "").lstrip("/"))
+                    subtree = mount.subtree.rstrip("/")
+                    inside = f"{path}/".startswith(f"{subtree}/")
+                    parts = path[len(subtree) :].split("/") if inside else [""]
+                    for depth in range(len(parts), 0, -1):
+                        yield (mount.point + "/".join(parts[:depth])).strip("/")
+
+    def innermost_set(kind: str) -> Cpus:
+        files = (f"cpuset.{kind}.effective", f"cpuset.effective_{kind}", f"cpuset.{kind}", kind)
+        found = (root.cpus(f"{folder}/{file}") for folder in folders("cpuset") for file in files)
+        return next(filter(None, found), ())
+
+    quotas = (_quota(root, folder) for folder in folders("cpu"))
+    sizes = (
+        root.number(f"{folder}/{file}")
+        for folder in folders("memory")
+        for file in ("memory.max", "memory.limit_in_bytes")
+    )
+    return Limits(
+        min(filter(None, quotas), default=None),
+        innermost_set("cpus"),
+        innermost_set("mems"),
+        min((size for size in sizes if size and 0 < size < _UNLIMITED_BYTES), default=None),
+    )
