@@ -1,0 +1,1 @@
+"""Ordinary TensorFlow programs and benchmark models. None of them knows the launcher."""

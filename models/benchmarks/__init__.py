@@ -1,0 +1,1 @@
+"""The workloads of `zentf-bench` and the process that times them."""
