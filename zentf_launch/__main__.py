@@ -1,0 +1,7 @@
+"""`python -m zentf_launch` is `zentf-run`."""
+
+import sys
+
+from .cli.run import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""The only code that starts the user's processes or changes their affinity."""

@@ -1,0 +1,23 @@
+"""Carries out a plan."""
+
+import os
+from collections.abc import Mapping
+
+from ..errors import LaunchError
+from ..planning.plans import Plan
+from .start import replace_process
+
+
+def launch(plan: Plan, environ: Mapping[str, str]) -> int:
+    """Returns only after several instances. A single one replaces this process."""
+    if os.getpid() == 1:
+        from .init import stay_as_init
+
+        stay_as_init()
+    if len(plan.instances) == 1 and plan.log_dir is None:
+        replace_process(plan.instances[0], environ)
+    if os.name == "nt":
+        raise LaunchError("several instances and --log-dir need Linux or macOS; run one instance")
+    from .supervisor import supervise
+
+    return supervise(plan, environ)

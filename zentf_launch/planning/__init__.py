@@ -1,0 +1,1 @@
+"""Decides how a program is run, without running it."""

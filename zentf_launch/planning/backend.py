@@ -1,0 +1,125 @@
+"""Which library computes, and in what precision."""
+
+from typing import NamedTuple
+
+from ..errors import LaunchError
+from ..machine import Machine
+from . import faults
+from .request import Request
+from .settings import Settings, is_true
+from .stack import Stack
+
+_SLOW_CONVOLUTION = "oneDNN's convolutions can be 500 times slower on this TensorFlow without AVX-512"
+
+
+class Choice(NamedTuple):
+    value: str
+    reason: str
+    warnings: tuple[str, ...] = ()
+
+
+def _stock_backend(machine: Machine, stack: Stack, settings: Settings) -> Choice:
+    slow = faults.has_slow_onednn_convolution(machine, stack)
+    theirs = is_true(settings.inherited("TF_ENABLE_ONEDNN_OPTS"))
+    if theirs is not None:
+        warning = f"TF_ENABLE_ONEDNN_OPTS is on, but {_SLOW_CONVOLUTION}; unset it"
+        warnings = (warning,) if theirs and slow else ()
+        return Choice("onednn" if theirs else "eigen", "you set TF_ENABLE_ONEDNN_OPTS", warnings)
+    if slow:
+        return Choice("eigen", _SLOW_CONVOLUTION)
+    on_windows_x86 = machine.system == "win32" and machine.cpu.arch == "x86_64"
+    onednn = on_windows_x86 or (machine.system == "linux" and machine.cpu.tensorflow_picks_onednn)
+    return Choice("onednn" if onednn else "eigen", "TensorFlow's own choice for this CPU")
+
+
+def plugin_fault(machine: Machine, stack: Stack) -> str | None:
+    cpu = machine.cpu
+    if cpu.arch and (cpu.arch != "x86_64" or (cpu.flags and "avx2" not in cpu.flags)):
+        return "zentf needs an x86-64 CPU with AVX2; use --backend auto"
+    return faults.plugin_fault(stack)
+
+
+def _stale_weights(stack: Stack) -> tuple[str, ...]:
+    if stack.plugin is None or stack.plugin.caches_can_be_off:
+        return ()
+    return (
+        f"zentf {stack.plugin.version} cannot turn its weight caches off, so weights that change "
+        f"give wrong answers; run {faults.install_plugin(stack)}",
+    )
+
+
+def choose_backend(machine: Machine, stack: Stack, request: Request, settings: Settings) -> Choice:
+    if request.backend in ("onednn", "eigen"):
+        slow = request.backend == "onednn" and faults.has_slow_onednn_convolution(machine, stack)
+        warnings = (f"{_SLOW_CONVOLUTION}; prefer --backend eigen",) if slow else ()
+        return Choice(request.backend, f"--backend {request.backend}", warnings)
+    if request.language != "python":
+        return Choice("zentf", f"a {request.language} program loads the plugin itself")
+    fault = plugin_fault(machine, stack)
+    if request.backend == "zentf":
+        if fault:
+            raise LaunchError(f"--backend zentf: {fault}")
+        return Choice("zentf", "--backend zentf", _stale_weights(stack))
+    stock = _stock_backend(machine, stack, settings)
+    wanted = is_true(settings.inherited("TF_ENABLE_ZENDNN_OPTS"))
+    if wanted and not fault:
+        return Choice("zentf", "you set TF_ENABLE_ZENDNN_OPTS", _stale_weights(stack))
+    if stack.plugin is None or stack.tensorflow is None or wanted is False:
+        return stock
+    if obstacles := ((fault,) if fault else _stale_weights(stack)):
+        return stock._replace(warnings=(*stock.warnings, f"not using the plugin: {obstacles[0]}"))
+    if machine.cpu.zen_generation and not is_true(settings.inherited("TF_ENABLE_ONEDNN_OPTS")):
+        return Choice("zentf", "zentf is installed, matches TensorFlow, and the CPU is AMD Zen")
+    return stock
+
+
+def tuned_backend(
+    name: str, origin: str, machine: Machine, stack: Stack, request: Request, settings: Settings
+) -> Choice | None:
+    """A table's backend, unless the user chose one or it is not safe here."""
+    switches = map(settings.inherited, ("TF_ENABLE_ZENDNN_OPTS", "TF_ENABLE_ONEDNN_OPTS"))
+    if name == "auto" or request.backend not in (None, "auto") or any(switches):
+        return None
+    unsafe = name == "zentf" and (plugin_fault(machine, stack) or _stale_weights(stack))
+    return None if unsafe or request.language != "python" else Choice(name, origin)
+
+
+def choose_precision(machine: Machine, request: Request, settings: Settings) -> Choice:
+    if request.force_amp:
+        if request.precision in ("fp32", "bf16"):
+            raise LaunchError(f"--force-amp contradicts --precision {request.precision}; drop one")
+        return Choice("amp", "--force-amp")
+    wanted, origin = request.precision, f"--precision {request.precision}"
+    if wanted is None and is_true(settings.environ.get("TF_ZENDNN_PLUGIN_BF16")):
+        wanted, origin = "amp", "TF_ZENDNN_PLUGIN_BF16"
+    if wanted in (None, "fp32", "bf16"):
+        return Choice(wanted or "fp32", origin if wanted else "fp32 unless asked")
+    if machine.cpu.fast_bf16:
+        return Choice("amp", f"{origin}, and bf16 is native")
+    warning = "this CPU has no native bf16, so AMP stays fp32; --force-amp computes in bf16 anyway"
+    return Choice("fp32", "no native bf16", (warning,) if wanted == "amp" else ())
+
+
+def amp_route(machine: Machine, backend: str) -> str:
+    """Who turns products into bf16. Both graph passes silently do nothing without AVX-512."""
+    cpu = machine.cpu
+    capable = "avx512_core" in cpu.levels
+    if backend == "zentf" and capable:
+        return "plugin"
+    if backend == "onednn" and (capable or cpu.fast_bf16):
+        return "tensorflow"
+    return "casts"
+
+
+def set_backend(settings: Settings, backend: Choice, precision: Choice) -> None:
+    for name, variable in (("zentf", "TF_ENABLE_ZENDNN_OPTS"), ("onednn", "TF_ENABLE_ONEDNN_OPTS")):
+        on, theirs = backend.value == name, settings.inherited(variable)
+        if theirs and is_true(theirs) == on:
+            settings.offer(variable, theirs, "")
+            continue
+        settings.force(variable, int(on), f"backend {backend.value}: {backend.reason}")
+        if theirs and not backend.reason.startswith("--"):
+            settings.warnings.append(f"{variable}={theirs} does not fit backend {backend.value}; using {int(on)}")
+    if backend.value == "zentf" or "TF_ZENDNN_PLUGIN_BF16" in settings.environ:
+        reason = f"precision {precision.value}: {precision.reason}"
+        settings.force("TF_ZENDNN_PLUGIN_BF16", int(precision.value == "amp" and backend.value == "zentf"), reason)

@@ -1,0 +1,71 @@
+"""Known faults in the installed software, each with the command that mends it."""
+
+from ..machine import Machine
+from .stack import Plugin, Stack, release
+
+# The TensorFlow releases of the plugins that do not record theirs: (zentf from, lowest, highest).
+_SUPPORTED = (
+    ((5, 2, 1), (2, 21), (2, 21)),
+    ((5, 2), (2, 20), (2, 20)),
+    ((5, 1), (2, 16), (2, 19)),
+    ((5, 0, 1), (2, 16), (2, 18)),
+    ((4,), (2, 16), (2, 17)),
+)
+
+
+def pip(stack: Stack, *words: str) -> str:
+    import shlex
+
+    return shlex.join([stack.python, "-m", "pip", *words])
+
+
+def _supported_tensorflows(plugin: Plugin) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    if not plugin.built_for or plugin.legacy:
+        for first, lowest, highest in _SUPPORTED:
+            if release(plugin.version) >= first:
+                return lowest, highest
+    wanted = release(plugin.built_for or plugin.version)[:2]
+    return wanted, wanted
+
+
+def install_plugin(stack: Stack) -> str:
+    tensorflow = f"{stack.tensorflow_distribution}==2.21.*"
+    return pip(stack, "install", tensorflow, "zentf==2.21.0.0", "keras<3.16")
+
+
+def plugin_fault(stack: Stack) -> str | None:
+    """Why the plugin cannot be used, or None if it can."""
+    plugin = stack.plugin
+    if plugin is None or stack.tensorflow is None:
+        return f"zentf and TensorFlow are not both installed; run {install_plugin(stack)}"
+    if len(plugin.distributions) > 1:
+        again = pip(stack, "install", "--force-reinstall", "--no-deps", "zentf")
+        remove = pip(stack, "uninstall", "zentf-weekly")
+        return f"zentf and zentf-weekly are both installed; run {remove} && {again}"
+    lowest, highest = _supported_tensorflows(plugin)
+    if not lowest <= release(stack.tensorflow)[:2] <= highest:
+        wanted = ".".join(map(str, highest))
+        mend = pip(stack, "install", f"{stack.tensorflow_distribution}=={wanted}.*")
+        return f"zentf {plugin.version} needs TensorFlow {wanted}, not {stack.tensorflow}; run {mend}"
+    if plugin.missing == "libgomp":
+        return "zentf cannot load without libgomp.so.1; run apt-get install libgomp1 (or dnf install libgomp)"
+    if plugin.missing:
+        wanted = f"{plugin.distributions[0]}=={plugin.version}"
+        mend = pip(stack, "install", "--force-reinstall", "--no-deps", wanted)
+        return f"zentf cannot load, as its library is missing or damaged; run {mend}"
+    return None
+
+
+def stack_warnings(stack: Stack) -> list[str]:
+    if stack.tensorflow is None:
+        return [f"TensorFlow is not installed for {stack.python}; run {pip(stack, 'install', 'tensorflow-cpu')}"]
+    if release(stack.keras) >= (3, 16) and () < release(stack.numpy) < (2,):
+        mend = pip(stack, "install", "keras<3.16")
+        return [f"Keras {stack.keras} cannot save models with NumPy {stack.numpy}; run {mend}"]
+    return []
+
+
+def has_slow_onednn_convolution(machine: Machine, stack: Stack) -> bool:
+    """From TensorFlow 2.22, oneDNN's AVX2 convolutions refuse the weight layout."""
+    below_avx512 = machine.cpu.arch == "x86_64" and "avx512_core" not in machine.cpu.levels
+    return below_avx512 and release(stack.tensorflow) >= (2, 22)

@@ -1,0 +1,28 @@
+"""The two variables that carry a plan into the user's process."""
+
+import json
+import os
+from typing import Any
+
+from .settings import Settings
+
+VARIABLE = "ZENTF_LAUNCH_RUNTIME"
+BOOTSTRAP = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "runtime", "bootstrap")
+# Linux refuses a variable over 128 KiB, and the record holds a second, escaped copy of this one.
+_LARGEST_RULES = 80_000
+
+
+def set_hook(settings: Settings, options: dict[str, Any]) -> None:
+    rules, room = [], _LARGEST_RULES
+    for rule in options["rules"]:
+        room -= len(json.dumps(rule, separators=(",", ":")))
+        if room < 0:
+            settings.warnings.append(f"only the first {len(rules)} kernel entries of the table apply; trim it")
+            break
+        rules.append(rule)
+    text = json.dumps(options | {"rules": rules}, separators=(",", ":"))
+    settings.force(VARIABLE, text, "the settings of the runtime hook")
+    theirs = settings.environ.get("PYTHONPATH")
+    paths = [path for path in theirs.split(os.pathsep) if path != BOOTSTRAP] if theirs else []
+    reason = "loads the hook, which sleeps until TensorFlow is imported"
+    settings.force("PYTHONPATH", os.pathsep.join([BOOTSTRAP, *paths]), reason)

@@ -1,0 +1,164 @@
+"""Puts the decisions together, in order of precedence: request, variable, table, rule."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ..errors import LaunchError
+from ..machine import Machine
+from ..table.reading import Entry
+from . import faults, zendnn
+from .allocator import set_allocator
+from .backend import Choice, amp_route, choose_backend, choose_precision, set_backend, tuned_backend
+from .hook import set_hook
+from .placement import Share, place
+from .plans import Instance, Plan
+from .program import Program
+from .ranks import find_rank
+from .request import Request
+from .settings import RECORD, Settings, users_environment
+from .stack import Stack
+from .threads import set_openmp, set_threads
+from .tuned import Tuned, launch_facts
+from .vendor import set_vendor
+
+
+class _Planner:
+    def __init__(
+        self,
+        machine: Machine,
+        stack: Stack,
+        program: Program,
+        request: Request,
+        environ: Mapping[str, str],
+        table: Sequence[Entry],
+    ) -> None:
+        self.machine, self.stack, self.program, self.request = machine, stack, program, request
+        self.environ = users_environment(environ)
+        self.rank = find_rank(self.environ)
+        if self.rank and self.rank.starter == "torchrun" and RECORD in environ and machine.budget.bound:
+            # A launcher between torchrun and this one has taken the share already.
+            self.rank = self.rank._replace(starter="zentf-run")
+        settings = self._blank()
+        self.precision = choose_precision(machine, request, settings)
+        self.backend = choose_backend(machine, stack, request, settings)
+        self.tuned = self._look_up(table, settings)
+        self.warnings = [*machine.warnings, *self.backend.warnings, *self.precision.warnings]
+        if request.language == "python":
+            self.warnings += faults.stack_warnings(stack)
+
+    def _blank(self) -> Settings:
+        return Settings(self.environ, self.request.override_env)
+
+    def _look_up(self, table: Sequence[Entry], settings: Settings) -> Tuned:
+        def switch_backend(name: str, origin: str) -> str:
+            found = tuned_backend(name, origin, self.machine, self.stack, self.request, settings)
+            self.backend = found or self.backend
+            return self.backend.value
+
+        facts: dict[str, Any] = {"precision": self.precision.value}
+        if table:
+            facts |= launch_facts(self.machine, self.stack, budget_threads(self.machine, self.request))
+        return Tuned(table, facts, self.program, self.backend.value, switch_backend)
+
+    def _hook_options(self, share: Share) -> dict[str, Any]:
+        request, tuned, cpu = self.request, self.tuned, self.machine.cpu
+        amp = self.precision.value == "amp"
+        variant = request.matmul or tuned.value("matmul")
+        everywhere = [[{}, variant]] if variant else []
+        return {
+            "backend": self.backend.value,
+            "plugin_required": request.backend == "zentf",
+            "amp": amp_route(self.machine, self.backend.value) if amp else None,
+            "jit": request.jit or tuned.value("jit") or "auto",
+            "kernels": request.kernels or tuned.value("kernels") or "auto",
+            "frozen_weights": request.frozen_weights,
+            "threads": request.threads or share.threads,
+            "native_bf16": cpu.fast_bf16,
+            "avx2": "avx2" in cpu.levels,
+            "verbose": request.verbose > 0,
+            "rules": everywhere if request.matmul else tuned.rules + everywhere,
+        }
+
+    def _settings(self, share: Share) -> Settings:
+        settings, request, plugin = self._blank(), self.request, self.stack.plugin
+        if request.vendor_settings:
+            self.precision = Choice(set_vendor(settings, plugin, request), "AMD's script")
+            self.backend = Choice("zentf" if plugin else "eigen", "AMD's script")
+            return settings
+        zentf, amp, tuned = self.backend.value == "zentf", self.precision.value == "amp", self.tuned.values
+        set_backend(settings, self.backend, self.precision)
+        set_threads(settings, share, request, tuned, zentf)
+        if zentf:
+            zendnn.set_matmul(settings, plugin, request, amp, tuned.get("algo"))
+            set_openmp(settings, self.machine.budget.quota is not None, request.omp_runtime)
+        elif request.algo:
+            raise LaunchError(f"--matmul-algo is for zentf, but the backend is {self.backend.value}; drop it")
+        if zentf or plugin:
+            zendnn.set_caches(settings, plugin, zentf)
+        set_allocator(settings, self.machine, self.stack, request, tuned.get("allocator"))
+        if request.language == "python":
+            set_hook(settings, self._hook_options(share))
+        if self.program.hook_blocked_by:
+            settings.warnings.append(
+                f"python {self.program.hook_blocked_by} loads no hook, so kernels, AMP and the "
+                "workarounds for zentf are off; drop that option"
+            )
+        return settings
+
+    def _cluster(self, count: int) -> list[str]:
+        if not (self.request.cluster or self.request.hosts):
+            return []
+        from .cluster import tf_configs
+
+        return tf_configs(self.request, count, self.rank, self.environ)
+
+    def plan(self) -> Plan:
+        request = self.request
+        if request.smt is None:
+            request = request._replace(smt=self.tuned.value("smt"))
+        shares = place(self.machine, request, self.rank, self.tuned.value("instances"), self.warnings)
+        configs = self._cluster(len(shares))
+        instances, reasons = [], dict[str, str]()
+        for index, share in enumerate(shares):
+            settings = self._settings(share)
+            if len(shares) > 1:
+                settings.offer("PYTHONUNBUFFERED", 1, "an instance that is stopped loses no output")
+            record = settings.record()
+            # These stay out of the record: a nested launch must still see them.
+            if request.instances or request.mode:
+                settings.force("ZENTF_INSTANCE", index, "this instance, from 0")
+                settings.force("ZENTF_INSTANCES", len(shares), "the number of instances")
+            if configs:
+                settings.force("TF_CONFIG", configs[index], "--cluster")
+            env = {name: value for name, value in settings.values.items() if value is not None}
+            unset = tuple(name for name in settings.values if name not in env and name in self.environ)
+            instances.append(Instance(self.program.argv, share.cpus, env, unset, share.pinned, share.memory_nodes, record))
+            reasons = settings.reasons | reasons
+            self.warnings += settings.warnings
+        entry = self.tuned.entry
+        return Plan(
+            self.backend.value,
+            self.precision.value,
+            tuple(instances),
+            reasons,
+            tuple(dict.fromkeys(self.warnings)),
+            (entry.file, entry.name) if entry else None,
+            request.log_dir,
+            request.grace,
+        )
+
+
+def budget_threads(machine: Machine, request: Request) -> int:
+    """The CPU budget that table entries are matched on: the cores within --cpus and --nodes."""
+    return place(machine, Request(cpus=request.cpus, nodes=request.nodes), None, None, [])[0].threads
+
+
+def make_plan(
+    machine: Machine,
+    stack: Stack,
+    program: Program,
+    request: Request,
+    environ: Mapping[str, str],
+    table: Sequence[Entry] = (),
+) -> Plan:
+    return _Planner(machine, stack, program, request, environ, table).plan()

@@ -1,0 +1,1 @@
+"""The lookup table: which settings won where."""
