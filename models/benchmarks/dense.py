@@ -3,6 +3,7 @@
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from .workload import Workload, inference, integers, noise
@@ -41,4 +42,6 @@ def matmul(m: int, k: int, n: int, kind: str) -> Workload:
     transposed = kind == "transposed"
     weights = tf.Variable(tf.cast(noise(n, k, seed=1) if transposed else noise(k, n, seed=1), dtype))
     product = tf.function(lambda x: tf.matmul(x, weights, transpose_b=transposed))
-    return Workload(product, [tf.cast(noise(m, k), dtype)], [weights], m)
+    x = tf.cast(noise(m, k), dtype)
+    left, right = (np.array(each.numpy(), np.float32) for each in (x, weights))
+    return Workload(product, [x], [weights], m, in_numpy=lambda: left @ (right.T if transposed else right))

@@ -23,7 +23,8 @@ def _training(model: Any, batch: int) -> Workload:
         return logits
 
     inputs = [noise(batch, *model.input_shape[1:]), integers(10, batch)]
-    return Workload(tf.function(step), inputs, model.trainable_weights, batch)
+    state = [*model.weights, *optimizer.variables]
+    return Workload(tf.function(step), inputs, model.trainable_weights, batch, state=state)
 
 
 def train_mlp(batch: int) -> Workload:

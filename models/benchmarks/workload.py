@@ -20,6 +20,10 @@ class Workload:
     items: int = 1
     # Calls `function` once or, for a decoder, once for each token.
     driver: Callable[[Callable[..., Any]], Any] | None = None
+    # For a training step: every variable that it changes.
+    state: Sequence[Any] = field(default_factory=list)
+    # The same work in NumPy, where there is such a thing.
+    in_numpy: Callable[[], Any] | None = None
 
     def run(self) -> list[Any]:
         result = self.driver(self.function) if self.driver else self.function(*self.inputs)

@@ -60,7 +60,7 @@ class _Planner:
             facts |= launch_facts(self.machine, self.stack, budget_threads(self.machine, self.request))
         return Tuned(table, facts, self.program, self.backend.value, switch_backend)
 
-    def _hook_options(self, share: Share) -> dict[str, Any]:
+    def _hook_options(self) -> dict[str, Any]:
         request, tuned, cpu = self.request, self.tuned, self.machine.cpu
         amp = self.precision.value == "amp"
         variant = request.matmul or tuned.value("matmul")
@@ -72,8 +72,6 @@ class _Planner:
             "jit": request.jit or tuned.value("jit") or "auto",
             "kernels": request.kernels or tuned.value("kernels") or "auto",
             "frozen_weights": request.frozen_weights,
-            "threads": request.threads or share.threads,
-            "native_bf16": cpu.fast_bf16,
             "avx2": "avx2" in cpu.levels,
             "verbose": request.verbose > 0,
             "rules": everywhere if request.matmul else tuned.rules + everywhere,
@@ -97,7 +95,7 @@ class _Planner:
             zendnn.set_caches(settings, plugin, zentf)
         set_allocator(settings, self.machine, self.stack, request, tuned.get("allocator"))
         if request.language == "python":
-            set_hook(settings, self._hook_options(share))
+            set_hook(settings, self._hook_options())
         if self.program.hook_blocked_by:
             settings.warnings.append(
                 f"python {self.program.hook_blocked_by} loads no hook, so kernels, AMP and the "

@@ -1,0 +1,1 @@
+"""The only folder that the launcher puts on PYTHONPATH."""

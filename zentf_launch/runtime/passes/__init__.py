@@ -1,0 +1,1 @@
+"""Edits to a `Graph`. Each returns what it did, for the report."""

@@ -1,0 +1,79 @@
+"""What a function does besides returning values."""
+
+from collections.abc import Iterator
+from enum import IntEnum
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.python.framework import op_def_registry
+
+READERS = frozenset({"ReadVariableOp", "ResourceGather", "ResourceGatherNd", "VariableShape", "VarIsInitializedOp", "DisableCopyOnRead"})
+CONTROL_FLOW = frozenset({"If", "StatelessIf", "While", "StatelessWhile", "Case", "StatelessCase", "PartitionedCall", "StatefulPartitionedCall"})
+# Stateful, but the state is in a resource or outside TensorFlow, and not in the op's kernel.
+_STATE_ELSEWHERE = ("Assign", "Resource", "Iterator", "LookupTable", "Write", "Print", "EagerPyFunc", "PyFunc", "Timestamp", "Rng")
+
+
+class Access(IntEnum):
+    READ = 0
+    WRITE = 1
+    # Handed to something that may write it at any later time, such as a dataset.
+    ESCAPE = 2
+
+
+def access_by(op: str) -> Access:
+    if op in READERS or op in ("Identity", "IdentityN", "DestroyResourceOp"):
+        return Access.READ
+    return Access.WRITE if op.startswith(("Assign", "Resource", "Rng")) else Access.ESCAPE
+
+
+def _callees(graph: Any, node_def: Any) -> Iterator[Any]:
+    for value in node_def.attr.values():
+        for attr in [value.func] if value.HasField("func") else value.list.func:
+            yield graph._get_function(attr.name)
+
+
+def access_to(handle: Any) -> Access:
+    """The most that a traced graph does to the resource in one of its tensors."""
+    most = Access.READ
+    for op in set(handle.consumers()):
+        positions = [at for at, tensor in enumerate(op.inputs) if tensor is handle]
+        aliases = []
+        if op.type in CONTROL_FLOW:
+            for callee in _callees(op.graph, op.node_def):
+                inner = callee.graph.inputs
+                most = max(most, *(access_to(inner[at - len(op.inputs) + len(inner)]) for at in positions))
+            aliases = [op.outputs[at] for at in positions] if "While" in op.type else op.outputs
+        else:
+            most = max(most, access_by(op.type))
+            aliases = op.outputs if op.type.startswith("Identity") else []
+        most = max([most, *(access_to(alias) for alias in aliases if alias.dtype == tf.resource)])
+    return most
+
+
+def op_types(function: Any) -> set[str]:
+    """Of the function and of all that it may call."""
+    found: set[str] = set()
+    seen, pending = set(), [function]
+    while pending:
+        if (each := pending.pop()).name not in seen:
+            seen.add(each.name)
+            found.update(node.op for node in each.cached_definition.node_def)
+            pending += each.children
+    return found
+
+
+def _effects(ops: set[str]) -> Iterator[str]:
+    for op in ops - READERS - CONTROL_FLOW - {"Assert", "CheckNumerics"}:
+        definition = op_def_registry.get(op)
+        if definition is None or definition.is_stateful:
+            yield op
+
+
+def is_pure(ops: set[str]) -> bool:
+    """Whether running it again does no harm."""
+    return not any(_effects(ops))
+
+
+def kernel_state(ops: set[str]) -> str | None:
+    """An op that would start afresh in another copy of the function, as a seeded random one does."""
+    return min((op for op in _effects(ops) if not op.startswith(_STATE_ELSEWHERE)), default=None)
