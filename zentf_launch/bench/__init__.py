@@ -1,0 +1,1 @@
+"""Paired benchmarks: spawning, measuring, judging and printing are separate modules."""

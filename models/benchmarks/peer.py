@@ -1,0 +1,38 @@
+"""The same workload under OpenVINO, in fp32."""
+
+import dataclasses
+import sys
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+
+from .workload import Workload
+
+
+def with_openvino(workload: Workload) -> Workload:
+    # OpenVINO falls back to a stub that sends nothing when its telemetry cannot be imported.
+    modules: dict[str, Any] = sys.modules
+    modules["openvino_telemetry"] = None
+    import openvino
+
+    flat = tf.nest.flatten(workload.inputs)
+    structure: list[Any] = []
+
+    def flat_function(*inputs: Any) -> Any:
+        structure[:] = [workload.function(*tf.nest.pack_sequence_as(workload.inputs, inputs))]
+        return tf.nest.flatten(structure[0])
+
+    specs = [tf.TensorSpec(x.shape, x.dtype, name=f"input_{at}") for at, x in enumerate(flat)]
+    frozen = convert_variables_to_constants_v2(tf.function(flat_function).get_concrete_function(*specs))
+    names = {"input": [x.name for x in frozen.inputs], "output": [x.name for x in frozen.outputs]}
+    model = openvino.convert_model(frozen.graph.as_graph_def(), **names)
+    settings = {"INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY"}
+    request = openvino.Core().compile_model(model, "CPU", settings).create_infer_request()
+
+    def infer(*inputs: Any) -> Any:
+        results = request.infer([x.numpy() if tf.is_tensor(x) else x for x in tf.nest.flatten(inputs)]).to_tuple()
+        return tf.nest.pack_sequence_as(structure[0], results) if workload.driver else results
+
+    inputs = tf.nest.map_structure(lambda x: x.numpy(), workload.inputs)
+    return dataclasses.replace(workload, function=infer, inputs=inputs)

@@ -1,0 +1,82 @@
+"""The ways of running a case that are compared. Each is a real `Plan`."""
+
+import os
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from .. import api
+from ..errors import LaunchError, nearest
+from ..machine import Machine
+from ..planning.hook import set_hook
+from ..planning.plans import Instance, Plan
+from ..planning.program import resolve
+from ..planning.request import Request
+from ..planning.settings import Settings, users_environment
+from ..planning.stack import Stack
+
+BASELINE = "plain"
+# Name: (what it is, its options).
+CONTENDERS: dict[str, tuple[str, dict[str, Any]]] = {
+    BASELINE: ("plain python, without any installed plugin", {}),
+    "launcher": ("zentf-run with no flags", {}),
+    **{name: (f"--backend {name}", {"backend": name}) for name in ("zentf", "onednn", "eigen")},
+    "amp": ("--amp", {"precision": "amp"}),
+    "force-amp": ("--force-amp", {"force_amp": True}),
+    "frozen": ("--frozen-weights", {"frozen_weights": True}),
+    "amd": ("AMD's script as it is", {"vendor_settings": True}),
+    "amd-threads": ("AMD's script with its thread count corrected", {"vendor_settings": True}),
+    "openvino": ("OpenVINO in fp32", {}),
+    "plain-again": ("the baseline a second time, which shows the noise", {}),
+}
+_ALIASES = {"python": BASELINE, "frozen-weights": "frozen", "vendor": "amd"}
+
+
+class Contender(NamedTuple):
+    name: str
+    plan: Plan
+
+
+class Field(NamedTuple):
+    """What all the contenders share."""
+
+    machine: Machine
+    stack: Stack
+    request: Request
+
+    def _plain(self, command: Sequence[str]) -> Plan:
+        environ = users_environment(os.environ)
+        settings = Settings(environ, override=True)
+        if self.stack.plugin:
+            # An installed plugin turns off op fusion. The hook does nothing here but skip it.
+            settings.force("TF_ENABLE_ZENDNN_OPTS", 0, "the baseline")
+            set_hook(settings, {"jit": "off", "kernels": "off", "rules": []})
+        env = {name: value for name, value in settings.values.items() if value is not None}
+        argv = resolve(command, self.request.python, environ).argv
+        return Plan(BASELINE, "fp32", (Instance(argv, self.machine.budget.cpus, env, record=settings.record()),), {})
+
+    def contender(self, name: str, command: Sequence[str], **options: Any) -> Contender:
+        if name == "openvino" and not self.stack.openvino:
+            raise LaunchError("OpenVINO is not installed; run pip install openvino")
+        if name in (BASELINE, "plain-again", "openvino"):
+            return Contender(name, self._plain(command))
+        options |= CONTENDERS[name][1] if name in CONTENDERS else {}
+        if name == "amd-threads":
+            options["threads"] = self.machine.threads
+        return Contender(name, api.plan(command, self.request._replace(**options), machine=self.machine))
+
+
+def chosen(text: str, field: Field) -> list[str]:
+    """The default pair and those named. `all` leaves out what cannot run here."""
+    names = [BASELINE, "launcher"]
+    for word in text.lower().replace(",", " ").split():
+        name = _ALIASES.get(word, word)
+        if name == "all":
+            absent = {"plain-again", *(["openvino"] if not field.stack.openvino else [])}
+            absent |= set() if field.stack.plugin else {"zentf", "amd", "amd-threads"}
+            names += [each for each in CONTENDERS if each not in absent]
+        elif name in CONTENDERS:
+            field.contender(name, ())
+            names.append(name)
+        else:
+            raise LaunchError(f"unknown contender {word!r}; did you mean {nearest(word, CONTENDERS)}? See --list")
+    return list(dict.fromkeys(names))

@@ -1,0 +1,108 @@
+"""Measures a whole script by wall time."""
+
+import contextlib
+import math
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from ..launching.family import Family
+from ..planning.plans import Plan
+from .cases import Case
+from .contenders import Contender
+from .pairing import Method, in_turn
+from .results import Measurement
+from .workers import Failure, last_words
+
+_NUMBER = re.compile(r"([-+]?(?:\d+\.\d*|\.\d+|\d+)(?:[eE][-+]?\d+)?)")
+
+
+class Run(NamedTuple):
+    seconds: float
+    peak_bytes: int
+    # For each instance.
+    stdout: list[str]
+    stderr: list[str]
+
+    def captured(self, pattern: re.Pattern[str], instance: int = 0) -> list[str]:
+        """Group 1 of each match, or the whole match, in standard output or else standard error."""
+        found = list(pattern.finditer(self.stdout[instance])) or pattern.finditer(self.stderr[instance])
+        return [match[min(1, pattern.groups)] or "" for match in found]
+
+
+def _reap(child: "subprocess.Popen[bytes]", deadline: float) -> int:
+    """Its peak memory, which only wait4 reports."""
+    while not (ended := os.wait4(child.pid, os.WNOHANG))[0]:
+        if time.monotonic() > deadline:
+            raise TimeoutError
+        time.sleep(0.003)
+    child.returncode = os.waitstatus_to_exitcode(ended[1])
+    return ended[2].ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+def run_once(family: Family, plan: Plan, timeout: float) -> Run:
+    with contextlib.ExitStack() as stack:
+        logs = [[stack.enter_context(tempfile.TemporaryFile()) for _ in range(2)] for _ in plan.instances]
+        start, peak, children = time.monotonic(), 0, []
+        for instance, (out, err) in zip(plan.instances, logs, strict=True):
+            children.append(family.start(instance, os.environ, stdout=out, stderr=err))
+            stack.callback(family.end, children[-1])
+        for child, (_, err) in zip(children, logs, strict=True):
+            try:
+                peak += _reap(child, start + timeout)
+            except TimeoutError:
+                raise Failure("timeout", f"not done within {timeout:.0f} s") from None
+            if child.returncode:
+                raise Failure("crash", last_words(err, child.returncode))
+        seconds, texts = time.monotonic() - start, []
+        for log in (each for pair in logs for each in pair):
+            log.seek(0)
+            texts.append(log.read().decode(errors="replace"))
+        return Run(seconds, peak, texts[::2], texts[1::2])
+
+
+def same_text(wanted: str, found: str, tolerance: float) -> bool:
+    """Equal, but for rounding in the numbers. Whole numbers, such as labels, must be equal."""
+    left, right = _NUMBER.split(wanted), _NUMBER.split(found)
+    if [part.strip() for part in left[::2]] != [part.strip() for part in right[::2]]:
+        return False
+    return all(
+        a == b or (not (a + b).replace("-", "").isdecimal() and math.isclose(float(a), float(b), rel_tol=tolerance, abs_tol=1e-6))
+        for a, b in zip(left[1::2], right[1::2], strict=True)
+    )
+
+
+def measure_script(
+    case: Case, contenders: Sequence[Contender], method: Method, check: re.Pattern[str] | None, step: Callable[[str], None]
+) -> list[Measurement]:
+    results = [Measurement(case, contender) for contender in contenders]
+    answers: dict[str, list[str]] = {contender.name: [] for contender in contenders}
+    with Family() as family:
+        # Round 0 only fills the file cache.
+        for round_ in range(method.rounds + 1):
+            step(f"round {round_} of {method.rounds}")
+            for result in (each for each in in_turn(results, round_) if each.status == "ok"):
+                try:
+                    run = run_once(family, result.contender.plan, method.timeout)
+                except Failure as failure:
+                    result.fail(failure)
+                    continue
+                answers[result.contender.name].append("\n".join(run.captured(check)) if check else run.stdout[0])
+                result.peak_bytes = max(result.peak_bytes or 0, run.peak_bytes)
+                result.first_seconds = result.first_seconds or run.seconds
+                if round_:
+                    result.samples.append(run.seconds)
+                    result.rounds.append(run.seconds / len(run.stdout))
+    wanted = answers[contenders[0].name]
+    steady = len(set(wanted)) == 1 and bool(wanted[0])
+    for result in (each for each in results[1:] if each.status == "ok"):
+        if not steady:
+            result.detail = "not checked: plain output is empty or varies; pick the answers with --check"
+        elif not all(same_text(wanted[0], found, result.tolerance) for found in answers[result.contender.name]):
+            result.judge(None)
+    return results

@@ -1,0 +1,158 @@
+"""`zentf-bench`."""
+
+import argparse
+import datetime
+import itertools
+import json
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+from .. import __version__
+from ..bench import report
+from ..bench.cases import Case, cases_for, catalog, default_cases
+from ..bench.contenders import CONTENDERS, Contender, Field, chosen
+from ..bench.pairing import Method, measure_models
+from ..bench.results import Measurement
+from ..bench.scripts import measure_script
+from ..bench.workers import BadModel
+from ..errors import LaunchError
+from ..planning.request import Request
+from . import arguments
+from .boundary import guarded, say
+
+COMMAND = "zentf-bench"
+
+
+def _parser() -> arguments.Parser:
+    parser = arguments.Parser(COMMAND, "Compares ways of running models with plain python.")
+    add = parser.add_argument
+    add("models", nargs="*", metavar="MODEL", help="a suite name, a model file, or SCRIPT -- ARGS")
+    add("--contenders", default="", metavar="LIST", help="more to compare, or all")
+    add("--instances", type=arguments.count, metavar="N", help="add N instances, by summed throughput")
+    add("--quick", action="store_true", help="fewer models and shorter rounds")
+    add("--rounds", type=arguments.count, metavar="N", help="turns for each contender")
+    add("--timeout", type=arguments.seconds, default=300, metavar="SECONDS", help="for one step or run")
+    add("--table", metavar="FILE", help="the tuned table for the launcher")
+    add("--no-table", action="store_true", help="use no table")
+    add("--json", action="store_true", help="print JSON")
+    add("--csv", nargs="?", const="-", metavar="FILE", help="write CSV, or print it")
+    add("--list", action="store_true", help="show the models and contenders")
+    parser.add_model_options()
+    return parser
+
+
+def _list(as_json: bool) -> int:
+    models = {name: entry["about"] for name, entry in catalog().items()}
+    listing = {"models": models, "contenders": {name: about for name, (about, _) in CONTENDERS.items()}}
+    if as_json:
+        print(json.dumps(listing, indent=2))
+        return 0
+    for title, entries in listing.items():
+        print(f"{title}:", *(f"  {name:19}{about}" for name, about in entries.items()), sep="\n")
+    return 0
+
+
+def _contenders(case: Case, names: list[str], field: Field, instances: int | None) -> list[Contender]:
+    converts = not (case.script or case.has("training") or case.kind == "bf16")
+    found = [field.contender(name, case.command) for name in names if converts or name != "openvino"]
+    if instances:
+        found.append(field.contender(f"instances-{instances}", case.command, instances=instances))
+    return found
+
+
+def _measured(
+    cases: list[Case], names: list[str], field: Field, args: argparse.Namespace, step: Callable[[str], None]
+) -> Iterator[list[Measurement]]:
+    method = Method(6, 0.15, 1.5) if args.quick else Method()
+    method = method._replace(rounds=args.rounds or method.rounds, timeout=args.timeout)
+    # The products of a sweep share their processes; every model gets fresh ones.
+    for _, group in itertools.groupby(cases, lambda case: "sweep" if case.kind else case):
+        own = list(group)
+        contenders = _contenders(own[0], names, field, args.instances)
+        if own[0].script:
+            yield measure_script(own[0], contenders, method._replace(rounds=args.rounds or 6), args.check, step)
+        else:
+            brisk = method._replace(turn_seconds=0.1, warm_seconds=1) if own[0].kind else method
+            try:
+                yield from measure_models(own, contenders, field.stack.python, brisk, step)
+            except BadModel as error:
+                args.problems.append(error)
+                yield [Measurement(own[0], each, "crash", str(error)) for each in contenders]
+
+
+def _write(rows: list[report.Row], field: Field, args: argparse.Namespace) -> None:
+    versions = field.stack.versions() | {"zentf_launch": __version__}
+    del versions["python"]
+    if args.json:
+        date = datetime.date.today().isoformat()
+        head = {"format": 1, "date": date, "machine": field.machine.as_json(), "versions": versions}
+        print(json.dumps(head | {"results": rows, "geometric_means": report.geometric_means(rows)}, indent=2))
+    elif args.csv != "-":
+        software = ", ".join(f"{name} {version}" for name, version in versions.items() if version)
+        report.draw(Console(), rows, f"{field.machine}\n{software}")
+    context: dict[str, Any] = {"machine": str(field.machine), **versions}
+    if args.csv == "-":
+        report.write_csv(sys.stdout, rows, context)
+    elif args.csv:
+        with open(args.csv, "w", newline="", encoding="utf-8", errors="backslashreplace") as file:
+            report.write_csv(file, rows, context)
+
+
+def _check_outputs(args: argparse.Namespace) -> None:
+    """Before the run, which is long."""
+    if args.csv and args.csv != "-" and not args.csv.lower().endswith((".csv", ".txt")):
+        # In `--csv model.keras` the word is a model, and must not be overwritten.
+        args.models.insert(0, args.csv)
+        args.csv = "-"
+    if args.csv == "-" and args.json:
+        raise LaunchError("--json and --csv would both print; give --csv a FILE.csv")
+    if args.csv and args.csv != "-":
+        target = args.csv if os.path.exists(args.csv) else os.path.dirname(args.csv) or "."
+        if os.path.isdir(args.csv) or not os.access(target, os.W_OK):
+            raise LaunchError(f"cannot write {args.csv}; name another file")
+
+
+def _bench(argv: list[str]) -> int:
+    end = argv.index("--") if "--" in argv else len(argv)
+    args = _parser().parse_intermixed_args(argv[:end], argparse.Namespace(problems=[]))
+    if args.list:
+        return _list(args.json)
+    _check_outputs(args)
+    named = [case for name in args.models for case in cases_for(name, args.batch, args.input_shape, argv[end + 1 :])]
+    cases = list(dict.fromkeys(named)) or default_cases(args.quick, args.batch)
+    request = Request(python=args.python, table=args.table, no_table=args.no_table)
+    field = arguments.field_for(request, needs_tensorflow=not all(case.script for case in cases))
+    names = chosen(args.contenders, field)
+    contenders = _contenders(cases[0], names, field, args.instances)
+    for warning in dict.fromkeys(warning for each in contenders for warning in each.plan.warnings):
+        say(COMMAND, f"warning: {warning}")
+    rows: list[report.Row] = []
+    columns = (TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
+    console = Console(stderr=True)
+    try:
+        with Progress(*columns, console=console, transient=True, refresh_per_second=1, disable=not console.is_terminal) as progress:
+            task = progress.add_task("", total=len(cases))
+
+            def step(doing: str) -> None:
+                case = cases[min(int(progress.tasks[0].completed), len(cases) - 1)]
+                progress.update(task, description=f"{case.model} {case.variant}: {doing}")
+
+            for results in _measured(cases, names, field, args, step):
+                rows += [result.row(results[0]) for result in results]
+                progress.advance(task)
+    finally:
+        # Also after Ctrl-C: what is finished is worth having.
+        if rows and (len(args.problems) < len(cases) or args.json):
+            _write(rows, field, args)
+    if args.problems:
+        raise LaunchError("; ".join(map(str, args.problems)))
+    return 0
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return guarded(COMMAND, _bench, argv)
