@@ -9,7 +9,9 @@ import keras
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", metavar="FILE.keras", help="from train.py --save; else trains one")
+    parser.add_argument(
+        "--model", metavar="FILE.keras", help="from train.py --save; else trains one"
+    )
     args = parser.parse_args()
     # A sibling whether this runs as a file or as a module of the installed package.
     train = importlib.import_module(f"{__package__}.train" if __package__ else "train")
@@ -21,7 +23,9 @@ def main() -> None:
     seconds = time.perf_counter() - start
     print("written:", *labels[:20])
     print("read:   ", *read[:20])
-    print(f"accuracy: {(read == labels).mean():.4f} on {len(labels)} digits in {seconds * 1e3:.1f} ms")
+    print(
+        f"accuracy: {(read == labels).mean():.4f} on {len(labels)} digits in {seconds * 1e3:.1f} ms"
+    )
 
 
 if __name__ == "__main__":

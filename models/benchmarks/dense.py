@@ -40,8 +40,12 @@ def dlrm(batch: int) -> Workload:
 def matmul(m: int, k: int, n: int, kind: str) -> Workload:
     dtype = tf.bfloat16 if kind == "bf16" else tf.float32
     transposed = kind == "transposed"
-    weights = tf.Variable(tf.cast(noise(n, k, seed=1) if transposed else noise(k, n, seed=1), dtype))
+    weights = tf.Variable(
+        tf.cast(noise(n, k, seed=1) if transposed else noise(k, n, seed=1), dtype)
+    )
     product = tf.function(lambda x: tf.matmul(x, weights, transpose_b=transposed))
     x = tf.cast(noise(m, k), dtype)
     left, right = (np.array(each.numpy(), np.float32) for each in (x, weights))
-    return Workload(product, [x], [weights], m, in_numpy=lambda: left @ (right.T if transposed else right))
+    return Workload(
+        product, [x], [weights], m, in_numpy=lambda: left @ (right.T if transposed else right)
+    )

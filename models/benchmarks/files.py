@@ -41,7 +41,10 @@ def _keras(path: str) -> tuple[Any, Sequence[Any], Sequence[Any]]:
     nested = getattr(model, "_inputs_struct", None)
 
     def predict(*inputs: Any) -> Any:
-        return model(tf.nest.pack_sequence_as(nested, inputs) if nested is not None else inputs[0], training=False)
+        return model(
+            tf.nest.pack_sequence_as(nested, inputs) if nested is not None else inputs[0],
+            training=False,
+        )
 
     return tf.function(predict), specs, model.trainable_weights
 
@@ -65,7 +68,11 @@ def _graph_def(path: str) -> tuple[Any, Sequence[Any], Sequence[Any]]:
     imported = tf.compat.v1.wrap_function(lambda: tf.import_graph_def(definition, name=""), [])
     operations = imported.graph.get_operations()
     feeds = [op.outputs[0] for op in operations if op.type == "Placeholder"]
-    ends = [op for op in operations if op.inputs and op.outputs and not any(t.consumers() for t in op.outputs)]
+    ends = [
+        op
+        for op in operations
+        if op.inputs and op.outputs and not any(t.consumers() for t in op.outputs)
+    ]
     if not feeds or not ends:
         raise ModelError(f"{path} has no inputs or no outputs; give a frozen GraphDef")
     return imported.prune(feeds, [op.outputs[0] for op in ends]), feeds, []
@@ -74,14 +81,24 @@ def _graph_def(path: str) -> tuple[Any, Sequence[Any], Sequence[Any]]:
 def load(path: str, batch: int, shapes: Shapes) -> Workload:
     if os.path.basename(path) == "saved_model.pb":
         path = os.path.dirname(path) or "."
-    reader = _saved_model if os.path.isdir(path) else _graph_def if path.lower().endswith(".pb") else _keras
+    reader = (
+        _saved_model
+        if os.path.isdir(path)
+        else _graph_def
+        if path.lower().endswith(".pb")
+        else _keras
+    )
     try:
         function, specs, weights = reader(path)
     except ModelError:
         raise
     except Exception as error:
         cause = " ".join(str(error).split())[:200]
-        raise ModelError(f"cannot load {path} ({cause}); check that plain TensorFlow loads it") from None
+        raise ModelError(
+            f"cannot load {path} ({cause}); check that plain TensorFlow loads it"
+        ) from None
     inputs = _inputs(path, specs, batch, shapes)
     floats = [w for w in weights if tf.as_dtype(w.dtype).is_floating]
-    return Workload(function, inputs, floats, int(np.shape(inputs[0])[0]) if inputs[0].shape.rank else 1)
+    return Workload(
+        function, inputs, floats, int(np.shape(inputs[0])[0]) if inputs[0].shape.rank else 1
+    )

@@ -11,7 +11,9 @@ from . import dense, files
 from .workload import Workload
 
 
-def load(model: str, batch: int | None = None, shapes: Sequence[Sequence[int]] = (), kind: str = "") -> Workload:
+def load(
+    model: str, batch: int | None = None, shapes: Sequence[Sequence[int]] = (), kind: str = ""
+) -> Workload:
     keras.utils.set_random_seed(0)
     if model == "matmul":
         m, k, n = shapes[0] if shapes else (batch or 1024, 768, 768)

@@ -24,14 +24,18 @@ def with_openvino(workload: Workload) -> Workload:
         return tf.nest.flatten(structure[0])
 
     specs = [tf.TensorSpec(x.shape, x.dtype, name=f"input_{at}") for at, x in enumerate(flat)]
-    frozen = convert_variables_to_constants_v2(tf.function(flat_function).get_concrete_function(*specs))
+    frozen = convert_variables_to_constants_v2(
+        tf.function(flat_function).get_concrete_function(*specs)
+    )
     names = {"input": [x.name for x in frozen.inputs], "output": [x.name for x in frozen.outputs]}
     model = openvino.convert_model(frozen.graph.as_graph_def(), **names)
     settings = {"INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY"}
     request = openvino.Core().compile_model(model, "CPU", settings).create_infer_request()
 
     def infer(*inputs: Any) -> Any:
-        results = request.infer([x.numpy() if tf.is_tensor(x) else x for x in tf.nest.flatten(inputs)]).to_tuple()
+        results = request.infer(
+            [x.numpy() if tf.is_tensor(x) else x for x in tf.nest.flatten(inputs)]
+        ).to_tuple()
         return tf.nest.pack_sequence_as(structure[0], results) if workload.driver else results
 
     inputs = tf.nest.map_structure(lambda x: x.numpy(), workload.inputs)

@@ -19,15 +19,27 @@ try:
 except ImportError as missing:
     raise ModelError(f"{missing.name} is missing; install the [pretrained] extra") from None
 
-_OPENINGS = ("The acting is superb", "The plot makes no sense", "It is a long film", "I wanted to like it")
-_ENDINGS = ("and I left smiling.", "but the ending drags.", "and little else.", "though some will disagree.")
+_OPENINGS = (
+    "The acting is superb",
+    "The plot makes no sense",
+    "It is a long film",
+    "I wanted to like it",
+)
+_ENDINGS = (
+    "and I left smiling.",
+    "but the ending drags.",
+    "and little else.",
+    "though some will disagree.",
+)
 
 
 def _download(repository: str, file: str) -> str:
     try:
         return str(hf_hub_download(repository, file))
     except Exception as error:
-        raise ModelError(f"cannot fetch {repository} ({type(error).__name__}); check the network") from None
+        raise ModelError(
+            f"cannot fetch {repository} ({type(error).__name__}); check the network"
+        ) from None
 
 
 def _weights(repository: str) -> dict[str, Any]:
@@ -36,7 +48,9 @@ def _weights(repository: str) -> dict[str, Any]:
     for name, value in load_file(_download(repository, "model.safetensors")).items():
         if value.dtype == np.float32:
             linear = value.ndim == 2 and "embeddings" not in name
-            found[name] = tf.Variable(value.transpose(2, 3, 1, 0) if value.ndim == 4 else value.T if linear else value)
+            found[name] = tf.Variable(
+                value.transpose(2, 3, 1, 0) if value.ndim == 4 else value.T if linear else value
+            )
     return found
 
 
@@ -53,15 +67,23 @@ def distilbert_sst2(batch: int) -> Workload:
 
     def norm(name: str, x: Any) -> Any:
         mean, variance = tf.nn.moments(x, -1, keepdims=True)
-        return tf.nn.batch_normalization(x, mean, variance, w[f"{name}.bias"], w[f"{name}.weight"], 1e-12)
+        return tf.nn.batch_normalization(
+            x, mean, variance, w[f"{name}.bias"], w[f"{name}.weight"], 1e-12
+        )
 
     def classify(tokens: Any) -> Any:
         at = "distilbert.embeddings"
-        x = tf.gather(w[f"{at}.word_embeddings.weight"], tokens) + w[f"{at}.position_embeddings.weight"][:length]
+        x = (
+            tf.gather(w[f"{at}.word_embeddings.weight"], tokens)
+            + w[f"{at}.position_embeddings.weight"][:length]
+        )
         x, mask = norm(f"{at}.LayerNorm", x), tf.where(tokens == 0, -1e9, 0.0)[:, None, None]
         for layer in range(6):
             at = f"distilbert.transformer.layer.{layer}"
-            projected = (tf.reshape(linear(f"{at}.attention.{name}_lin", x), (batch, length, heads, -1)) for name in "qkv")
+            projected = (
+                tf.reshape(linear(f"{at}.attention.{name}_lin", x), (batch, length, heads, -1))
+                for name in "qkv"
+            )
             q, k, v = (tf.transpose(each, (0, 2, 1, 3)) for each in projected)
             mixed = tf.nn.softmax(tf.matmul(q, k, transpose_b=True) / 8 + mask) @ v
             mixed = tf.reshape(tf.transpose(mixed, (0, 2, 1, 3)), x.shape)
@@ -76,7 +98,9 @@ def distilbert_sst2(batch: int) -> Workload:
 def resnet18_imagenet(batch: int) -> Workload:
     w = _weights("timm/resnet18.a1_in1k")
     photos, rng = itertools.cycle(load_sample_images().images), np.random.default_rng(0)
-    corners = zip(photos, rng.integers(200, size=batch), rng.integers(400, size=batch), strict=False)
+    corners = zip(
+        photos, rng.integers(200, size=batch), rng.integers(400, size=batch), strict=False
+    )
     crops = np.stack([photo[y : y + 224, x : x + 224] for photo, y, x in corners]) / 255
     images = tf.constant((crops - (0.485, 0.456, 0.406)) / (0.229, 0.224, 0.225), tf.float32)
 
@@ -86,15 +110,23 @@ def resnet18_imagenet(batch: int) -> Workload:
     def conv(name: str, norm: str, x: Any, stride: int = 1) -> Any:
         kernel = w[f"{name}.weight"]
         x = tf.nn.conv2d(tf.pad(x, padding(kernel.shape[0])), kernel, stride, "VALID")
-        statistics = (w[f"{norm}.{part}"] for part in ("running_mean", "running_var", "bias", "weight"))
+        statistics = (
+            w[f"{norm}.{part}"] for part in ("running_mean", "running_var", "bias", "weight")
+        )
         return tf.nn.batch_normalization(x, *statistics, 1e-5)
 
     def classify(x: Any) -> Any:
-        x = tf.nn.max_pool2d(tf.pad(tf.nn.relu(conv("conv1", "bn1", x, 2)), padding(3)), 3, 2, "VALID")
+        x = tf.nn.max_pool2d(
+            tf.pad(tf.nn.relu(conv("conv1", "bn1", x, 2)), padding(3)), 3, 2, "VALID"
+        )
         for stage, block in itertools.product((1, 2, 3, 4), (0, 1)):
             at, stride = f"layer{stage}.{block}", 2 if stage > 1 and block == 0 else 1
-            y = conv(f"{at}.conv2", f"{at}.bn2", tf.nn.relu(conv(f"{at}.conv1", f"{at}.bn1", x, stride)))
-            x = tf.nn.relu(y + (conv(f"{at}.downsample.0", f"{at}.downsample.1", x, 2) if stride > 1 else x))
+            y = conv(
+                f"{at}.conv2", f"{at}.bn2", tf.nn.relu(conv(f"{at}.conv1", f"{at}.bn1", x, stride))
+            )
+            x = tf.nn.relu(
+                y + (conv(f"{at}.downsample.0", f"{at}.downsample.1", x, 2) if stride > 1 else x)
+            )
         return tf.nn.softmax(tf.reduce_mean(x, (1, 2)) @ w["fc.weight"] + w["fc.bias"])
 
     return Workload(tf.function(classify), [images], [w["conv1.weight"], w["fc.weight"]], batch)

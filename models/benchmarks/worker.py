@@ -61,7 +61,10 @@ class Session:
 
     def time(self, seconds: float) -> dict[str, Any]:
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        return {"samples": samples(self.workload.run, seconds), "peak_bytes": peak * (1 if sys.platform == "darwin" else 1024)}
+        return {
+            "samples": samples(self.workload.run, seconds),
+            "peak_bytes": peak * (1 if sys.platform == "darwin" else 1024),
+        }
 
     def time_numpy(self, seconds: float) -> dict[str, Any]:
         return {"samples": samples(self.workload.in_numpy or self.workload.run, seconds, 3)}
@@ -94,7 +97,10 @@ class Session:
                 scale = np.abs(a[finite]).max(initial=1e-30)
                 errors.append(float(np.abs(a[finite] - b[finite]).max(initial=0) / scale))
                 if name == "warm_0" and a.ndim == 2 and a.size:
-                    extra = {"top1_agreement": float((a.argmax(1) == b.argmax(1)).mean()), "largest_shift": float(np.abs(a - b).max())}
+                    extra = {
+                        "top1_agreement": float((a.argmax(1) == b.argmax(1)).mean()),
+                        "largest_shift": float(np.abs(a - b).max()),
+                    }
         return {"error": max(errors), **extra}
 
 

@@ -13,14 +13,23 @@ from ..planning.program import SCRIPT_SUFFIXES, SUITE_MODULE, is_model_file
 
 Shape = tuple[int, ...]
 QUICK = (("mlp", 1), ("mobilenetv2", 8), ("train_mlp", 16))
-_SWEEP = ((1, 4096, 4096), (4, 4096, 4096), (16, 1024, 1024), (128, 768, 3072), (1024, 768, 768), (2048, 2048, 2048))
+_SWEEP = (
+    (1, 4096, 4096),
+    (4, 4096, 4096),
+    (16, 1024, 1024),
+    (128, 768, 3072),
+    (1024, 768, 768),
+    (2048, 2048, 2048),
+)
 
 
 @cache
 def suite_folder() -> Path:
     spec = find_spec(SUITE_MODULE)
     if spec is None or spec.origin is None:
-        raise LaunchError("the benchmark models are not installed; run pip install . in the checkout")
+        raise LaunchError(
+            "the benchmark models are not installed; run pip install . in the checkout"
+        )
     return Path(spec.origin).parent
 
 
@@ -53,19 +62,31 @@ class Case(NamedTuple):
         return bool(catalog().get(self.model, {}).get(trait))
 
 
-def cases_for(name: str, batch: int | None, shapes: Sequence[Shape], script_args: Sequence[str] = ()) -> list[Case]:
+def cases_for(
+    name: str, batch: int | None, shapes: Sequence[Shape], script_args: Sequence[str] = ()
+) -> list[Case]:
     if (known := name.lower().replace("-", "_")) in catalog():
         if known != "matmul":
-            return [Case(known, size) for size in ([batch] if batch else catalog()[known]["batches"])]
+            return [
+                Case(known, size) for size in ([batch] if batch else catalog()[known]["batches"])
+            ]
         if any(len(shape) != 3 for shape in shapes):
             raise LaunchError("matmul takes --input-shape M,K,N")
-        return [Case(known, None, (shape,), kind) for shape in shapes or _SWEEP for kind in ("plain", "transposed", "bf16")]
+        return [
+            Case(known, None, (shape,), kind)
+            for shape in shapes or _SWEEP
+            for kind in ("plain", "transposed", "bf16")
+        ]
     if not os.path.exists(name):
-        raise LaunchError(f"{name} is neither a file nor a suite model; did you mean {nearest(name, catalog())}?")
+        raise LaunchError(
+            f"{name} is neither a file nor a suite model; did you mean {nearest(name, catalog())}?"
+        )
     if name.lower().endswith(SCRIPT_SUFFIXES):
         return [Case(name, script=(name, *script_args))]
     if not is_model_file(name):
-        raise LaunchError(f"{name} is not supported; give a .keras, .h5 or .pb file, a SavedModel folder or a .py script")
+        raise LaunchError(
+            f"{name} is not supported; give a .keras, .h5 or .pb file, a SavedModel folder or a .py script"
+        )
     return [Case(name, batch, tuple(shapes))]
 
 

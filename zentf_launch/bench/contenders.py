@@ -52,7 +52,12 @@ class Field(NamedTuple):
             set_hook(settings, {"jit": "off", "kernels": "off", "rules": []})
         env = {name: value for name, value in settings.values.items() if value is not None}
         argv = resolve(command, self.request.python, environ).argv
-        return Plan(BASELINE, "fp32", (Instance(argv, self.machine.budget.cpus, env, record=settings.record()),), {})
+        return Plan(
+            BASELINE,
+            "fp32",
+            (Instance(argv, self.machine.budget.cpus, env, record=settings.record()),),
+            {},
+        )
 
     def contender(self, name: str, command: Sequence[str], **options: Any) -> Contender:
         if name == "openvino" and not self.stack.openvino:
@@ -62,7 +67,9 @@ class Field(NamedTuple):
         options |= CONTENDERS[name][1] if name in CONTENDERS else {}
         if name == "amd-threads":
             options["threads"] = self.machine.threads
-        return Contender(name, api.plan(command, self.request._replace(**options), machine=self.machine))
+        return Contender(
+            name, api.plan(command, self.request._replace(**options), machine=self.machine)
+        )
 
 
 def chosen(text: str, field: Field) -> list[str]:
@@ -78,5 +85,7 @@ def chosen(text: str, field: Field) -> list[str]:
             field.contender(name, ())
             names.append(name)
         else:
-            raise LaunchError(f"unknown contender {word!r}; did you mean {nearest(word, CONTENDERS)}? See --list")
+            raise LaunchError(
+                f"unknown contender {word!r}; did you mean {nearest(word, CONTENDERS)}? See --list"
+            )
     return list(dict.fromkeys(names))

@@ -48,8 +48,17 @@ class Entrant:
             return []
 
     def prepare(self, case: Case) -> None:
-        self.result, fresh, start = Measurement(case, self.contender), self._team is None, time.monotonic()
-        wanted = {"model": case.model, "batch": case.batch, "shapes": case.shapes, "kind": case.kind}
+        self.result, fresh, start = (
+            Measurement(case, self.contender),
+            self._team is None,
+            time.monotonic(),
+        )
+        wanted = {
+            "model": case.model,
+            "batch": case.batch,
+            "shapes": case.shapes,
+            "kind": case.kind,
+        }
         for reply in self.ask("load", openvino=self.contender.name == "openvino", **wanted):
             self.result.items = reply["items"]
             self.result.first_seconds = time.monotonic() - start if fresh else None
@@ -57,7 +66,9 @@ class Entrant:
 
     def take_turn(self) -> None:
         if replies := self.ask("time", seconds=self._method.turn_seconds):
-            self.result.rounds.append(1 / sum(1 / statistics.median(each["samples"]) for each in replies))
+            self.result.rounds.append(
+                1 / sum(1 / statistics.median(each["samples"]) for each in replies)
+            )
             self.result.samples += [sample for each in replies for sample in each["samples"]]
             self.result.peak_bytes = sum(each["peak_bytes"] for each in replies)
 
@@ -75,7 +86,9 @@ class Entrant:
             self._team = None
 
 
-def _measure(case: Case, entrants: Sequence[Entrant], method: Method, step: Callable[[str], None]) -> None:
+def _measure(
+    case: Case, entrants: Sequence[Entrant], method: Method, step: Callable[[str], None]
+) -> None:
     for entrant in entrants:
         step(f"starting {entrant.contender.name}")
         entrant.prepare(case)
@@ -103,7 +116,11 @@ def _measure(case: Case, entrants: Sequence[Entrant], method: Method, step: Call
 
 
 def measure_models(
-    cases: Sequence[Case], contenders: Sequence[Contender], python: str, method: Method, step: Callable[[str], None]
+    cases: Sequence[Case],
+    contenders: Sequence[Contender],
+    python: str,
+    method: Method,
+    step: Callable[[str], None],
 ) -> Iterator[list[Measurement]]:
     """The cases share their processes. The first contender is the baseline."""
     with Family() as family:

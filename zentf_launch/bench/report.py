@@ -25,7 +25,9 @@ def _speed_up(row: Row, best: float) -> Text:
         return Text(row["status"].upper(), "bold red")
     if row["ratio"] is None:
         return Text("no baseline")
-    text = Text("█" * max(1, round(_BAR_CELLS * row["ratio"] / best)), _COLOURS.get(row["verdict"], "dim"))
+    text = Text(
+        "█" * max(1, round(_BAR_CELLS * row["ratio"] / best)), _COLOURS.get(row["verdict"], "dim")
+    )
     text.pad_right(_BAR_CELLS - len(text))
     text.append(f" {row['ratio']:.2f}")
     if row["verdict"] != "baseline":
@@ -41,7 +43,10 @@ def geometric_means(rows: Sequence[Row]) -> dict[str, Any]:
     timed = [row for row in timed if "gflops" not in row] or timed
     names = dict.fromkeys(row["contender"] for row in timed)
     ratios = {name: [row["ratio"] for row in timed if row["contender"] == name] for name in names}
-    return {name: {"ratio": statistics.geometric_mean(found), "cases": len(found)} for name, found in ratios.items()}
+    return {
+        name: {"ratio": statistics.geometric_mean(found), "cases": len(found)}
+        for name, found in ratios.items()
+    }
 
 
 def _table(rows: Sequence[Row], columns: dict[str, str]) -> Table:
@@ -51,7 +56,9 @@ def _table(rows: Sequence[Row], columns: dict[str, str]) -> Table:
     for title in columns.values():
         table.add_column(title, justify="right", no_wrap=True)
     table.add_column("speed-up (95%)", no_wrap=True)
-    for (model, variant), group in itertools.groupby(rows, lambda row: (row["model"], row["variant"])):
+    for (model, variant), group in itertools.groupby(
+        rows, lambda row: (row["model"], row["variant"])
+    ):
         own = list(group)
         best = max(row["ratio"] or 1 for row in own)
         for row, label in itertools.zip_longest(own, (model, variant)[: len(own)], fillvalue=""):
@@ -63,7 +70,13 @@ def _table(rows: Sequence[Row], columns: dict[str, str]) -> Table:
 
 def draw(console: Console, rows: Sequence[Row], heading: str) -> None:
     console.print(Text(heading))
-    models = {"p50_ms": "p50\nms", "p99_ms": "p99\nms", "throughput": "items\n/s", "first_result_s": "first\ns", "peak_mb": "peak\nMB"}
+    models = {
+        "p50_ms": "p50\nms",
+        "p99_ms": "p99\nms",
+        "throughput": "items\n/s",
+        "first_result_s": "first\ns",
+        "peak_mb": "peak\nMB",
+    }
     products = {"p50_ms": "p50\nms", "gflops": "GFLOP/s", "numpy_gflops": "NumPy\nfp32"}
     for is_product, columns in ((False, models), (True, products)):
         if own := [row for row in rows if (row["model"] == "matmul") == is_product]:
@@ -75,7 +88,9 @@ def draw(console: Console, rows: Sequence[Row], heading: str) -> None:
         if remark:
             console.print(Text(f"{row['model']} {row['variant']}, {row['contender']}: {remark}"))
     for name, mean in geometric_means(rows).items():
-        console.print(Text(f"{name}: {mean['ratio']:.2f} times plain, geometric mean of {mean['cases']}"))
+        console.print(
+            Text(f"{name}: {mean['ratio']:.2f} times plain, geometric mean of {mean['cases']}")
+        )
 
 
 def _cell(value: Any) -> Any:
@@ -87,7 +102,15 @@ def write_csv(stream: IO[str], rows: Sequence[Row], context: Row) -> None:
     flat = []
     for row in rows:
         low, high = row["interval"] or (None, None)
-        flat.append({key: _cell(value) for key, value in (row | {"low": low, "high": high} | context).items() if key != "interval"})
-    writer = csv.DictWriter(stream, list(dict.fromkeys(key for row in flat for key in row)), lineterminator="\n")
+        flat.append(
+            {
+                key: _cell(value)
+                for key, value in (row | {"low": low, "high": high} | context).items()
+                if key != "interval"
+            }
+        )
+    writer = csv.DictWriter(
+        stream, list(dict.fromkeys(key for row in flat for key in row)), lineterminator="\n"
+    )
     writer.writeheader()
     writer.writerows(flat)

@@ -48,7 +48,18 @@ class Measurement:
             "batch": self.case.batch,
             "contender": self.contender.name,
             "status": self.status,
-            **dict.fromkeys(("p50_ms", "p99_ms", "throughput", "first_result_s", "peak_mb", "ratio", "interval", "verdict")),
+            **dict.fromkeys(
+                (
+                    "p50_ms",
+                    "p99_ms",
+                    "throughput",
+                    "first_result_s",
+                    "peak_mb",
+                    "ratio",
+                    "interval",
+                    "verdict",
+                )
+            ),
             "detail": self.detail,
             **self.extra,
         }

@@ -31,7 +31,9 @@ class Run(NamedTuple):
 
     def captured(self, pattern: re.Pattern[str], instance: int = 0) -> list[str]:
         """Group 1 of each match, or the whole match, in standard output or else standard error."""
-        found = list(pattern.finditer(self.stdout[instance])) or pattern.finditer(self.stderr[instance])
+        found = list(pattern.finditer(self.stdout[instance])) or pattern.finditer(
+            self.stderr[instance]
+        )
         return [match[min(1, pattern.groups)] or "" for match in found]
 
 
@@ -47,7 +49,10 @@ def _reap(child: "subprocess.Popen[bytes]", deadline: float) -> int:
 
 def run_once(family: Family, plan: Plan, timeout: float) -> Run:
     with contextlib.ExitStack() as stack:
-        logs = [[stack.enter_context(tempfile.TemporaryFile()) for _ in range(2)] for _ in plan.instances]
+        logs = [
+            [stack.enter_context(tempfile.TemporaryFile()) for _ in range(2)]
+            for _ in plan.instances
+        ]
         start, peak, children = time.monotonic(), 0, []
         for instance, (out, err) in zip(plan.instances, logs, strict=True):
             children.append(family.start(instance, os.environ, stdout=out, stderr=err))
@@ -72,13 +77,21 @@ def same_text(wanted: str, found: str, tolerance: float) -> bool:
     if [part.strip() for part in left[::2]] != [part.strip() for part in right[::2]]:
         return False
     return all(
-        a == b or (not (a + b).replace("-", "").isdecimal() and math.isclose(float(a), float(b), rel_tol=tolerance, abs_tol=1e-6))
+        a == b
+        or (
+            not (a + b).replace("-", "").isdecimal()
+            and math.isclose(float(a), float(b), rel_tol=tolerance, abs_tol=1e-6)
+        )
         for a, b in zip(left[1::2], right[1::2], strict=True)
     )
 
 
 def measure_script(
-    case: Case, contenders: Sequence[Contender], method: Method, check: re.Pattern[str] | None, step: Callable[[str], None]
+    case: Case,
+    contenders: Sequence[Contender],
+    method: Method,
+    check: re.Pattern[str] | None,
+    step: Callable[[str], None],
 ) -> list[Measurement]:
     results = [Measurement(case, contender) for contender in contenders]
     answers: dict[str, list[str]] = {contender.name: [] for contender in contenders}
@@ -92,7 +105,9 @@ def measure_script(
                 except Failure as failure:
                     result.fail(failure)
                     continue
-                answers[result.contender.name].append("\n".join(run.captured(check)) if check else run.stdout[0])
+                answers[result.contender.name].append(
+                    "\n".join(run.captured(check)) if check else run.stdout[0]
+                )
                 result.peak_bytes = max(result.peak_bytes or 0, run.peak_bytes)
                 result.first_seconds = result.first_seconds or run.seconds
                 if round_:
@@ -102,7 +117,12 @@ def measure_script(
     steady = len(set(wanted)) == 1 and bool(wanted[0])
     for result in (each for each in results[1:] if each.status == "ok"):
         if not steady:
-            result.detail = "not checked: plain output is empty or varies; pick the answers with --check"
-        elif not all(same_text(wanted[0], found, result.tolerance) for found in answers[result.contender.name]):
+            result.detail = (
+                "not checked: plain output is empty or varies; pick the answers with --check"
+            )
+        elif not all(
+            same_text(wanted[0], found, result.tolerance)
+            for found in answers[result.contender.name]
+        ):
             result.judge(None)
     return results

@@ -27,7 +27,9 @@ class BadModel(LaunchError):
 
 def last_words(log: IO[bytes], code: int | None) -> str:
     log.seek(max(0, log.seek(0, os.SEEK_END) - 4000))
-    lines = [line.strip() for line in log.read().decode(errors="replace").splitlines() if line.strip()]
+    lines = [
+        line.strip() for line in log.read().decode(errors="replace").splitlines() if line.strip()
+    ]
     telling = [line for line in lines if "rror" in line or "failed" in line] or lines
     return f"status {code}: {telling[-1][:200] if telling else 'no output'}"
 
@@ -37,8 +39,15 @@ class Team:
         self._family, self.timeout = family, timeout
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         argv = (python, str(suite_folder() / "start_worker.py"))
-        streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": self._log, "bufsize": 0}
-        self._workers = [family.start(each._replace(argv=argv), os.environ, **streams) for each in plan.instances]
+        streams = {
+            "stdin": subprocess.PIPE,
+            "stdout": subprocess.PIPE,
+            "stderr": self._log,
+            "bufsize": 0,
+        }
+        self._workers = [
+            family.start(each._replace(argv=argv), os.environ, **streams) for each in plan.instances
+        ]
 
     def _signal(self, number: int) -> None:
         for worker in self._workers:
@@ -58,9 +67,14 @@ class Team:
             raise BadModel(reply["bad_model"])
         return reply
 
-    def ask(self, command: str, *, only_first: bool = False, **arguments: Any) -> list[dict[str, Any]]:
+    def ask(
+        self, command: str, *, only_first: bool = False, **arguments: Any
+    ) -> list[dict[str, Any]]:
         """One reply for each instance."""
-        workers, deadline = self._workers[:1] if only_first else self._workers, time.monotonic() + self.timeout
+        workers, deadline = (
+            self._workers[:1] if only_first else self._workers,
+            time.monotonic() + self.timeout,
+        )
         self._signal(signal.SIGCONT)
         worker, replies = workers[0], []
         try:

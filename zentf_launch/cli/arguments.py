@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 from .. import __version__
 from ..bench.contenders import Field
 from ..errors import LaunchError
-from ..machine import probe
+from ..machine import Machine, probe
 from ..planning.faults import stack_warnings
 from ..planning.program import resolve
 from ..planning.request import Request
@@ -22,15 +22,29 @@ class Parser(argparse.ArgumentParser):
     def __init__(self, command: str, description: str) -> None:
         super().__init__(prog=command, description=description, allow_abbrev=False)
         self.add_argument("--version", action="version", version=f"{command} {__version__}")
-        self.add_argument("--python", metavar="EXE", default=os.environ.get("ZENTF_RUN_PYTHON"), help="the interpreter with TensorFlow")
+        self.add_argument(
+            "--python",
+            metavar="EXE",
+            default=os.environ.get("ZENTF_RUN_PYTHON"),
+            help="the interpreter with TensorFlow",
+        )
 
     def error(self, message: str) -> NoReturn:
         raise LaunchError(f"{message}; see {self.prog} --help")
 
     def add_model_options(self) -> None:
         self.add_argument("--batch", type=count, metavar="N", help="the batch size")
-        self.add_argument("--input-shape", type=typed(_shape), action="append", default=[], metavar="N,N,...", help="once for each input of a model file")
-        self.add_argument("--check", type=pattern, metavar="REGEX", help="captures a script's answers")
+        self.add_argument(
+            "--input-shape",
+            type=typed(_shape),
+            action="append",
+            default=[],
+            metavar="N,N,...",
+            help="once for each input of a model file",
+        )
+        self.add_argument(
+            "--check", type=pattern, metavar="REGEX", help="captures a script's answers"
+        )
 
 
 def typed(parse: parameters.Parser) -> Callable[[str], Any]:
@@ -66,9 +80,9 @@ def _seconds(text: str) -> float:
 count, pattern, seconds = typed(parameters.count), typed(_pattern), typed(_seconds)
 
 
-def field_for(request: Request, needs_tensorflow: bool) -> Field:
+def field_for(request: Request, needs_tensorflow: bool, machine: Machine | None = None) -> Field:
     environ = users_environment(os.environ)
     stack = inspect(resolve((), request.python, environ).python, environ)
     if needs_tensorflow and not stack.tensorflow:
         raise LaunchError(stack_warnings(stack)[0])
-    return Field(probe(), stack, request)
+    return Field(machine or probe(), stack, request)

@@ -33,10 +33,21 @@ def _parser() -> arguments.Parser:
     add = parser.add_argument
     add("models", nargs="*", metavar="MODEL", help="a suite name, a model file, or SCRIPT -- ARGS")
     add("--contenders", default="", metavar="LIST", help="more to compare, or all")
-    add("--instances", type=arguments.count, metavar="N", help="add N instances, by summed throughput")
+    add(
+        "--instances",
+        type=arguments.count,
+        metavar="N",
+        help="add N instances, by summed throughput",
+    )
     add("--quick", action="store_true", help="fewer models and shorter rounds")
     add("--rounds", type=arguments.count, metavar="N", help="turns for each contender")
-    add("--timeout", type=arguments.seconds, default=300, metavar="SECONDS", help="for one step or run")
+    add(
+        "--timeout",
+        type=arguments.seconds,
+        default=300,
+        metavar="SECONDS",
+        help="for one step or run",
+    )
     add("--table", metavar="FILE", help="the tuned table for the launcher")
     add("--no-table", action="store_true", help="use no table")
     add("--json", action="store_true", help="print JSON")
@@ -48,7 +59,10 @@ def _parser() -> arguments.Parser:
 
 def _list(as_json: bool) -> int:
     models = {name: entry["about"] for name, entry in catalog().items()}
-    listing = {"models": models, "contenders": {name: about for name, (about, _) in CONTENDERS.items()}}
+    listing = {
+        "models": models,
+        "contenders": {name: about for name, (about, _) in CONTENDERS.items()},
+    }
     if as_json:
         print(json.dumps(listing, indent=2))
         return 0
@@ -57,16 +71,24 @@ def _list(as_json: bool) -> int:
     return 0
 
 
-def _contenders(case: Case, names: list[str], field: Field, instances: int | None) -> list[Contender]:
+def _contenders(
+    case: Case, names: list[str], field: Field, instances: int | None
+) -> list[Contender]:
     converts = not (case.script or case.has("training") or case.kind == "bf16")
-    found = [field.contender(name, case.command) for name in names if converts or name != "openvino"]
+    found = [
+        field.contender(name, case.command) for name in names if converts or name != "openvino"
+    ]
     if instances:
         found.append(field.contender(f"instances-{instances}", case.command, instances=instances))
     return found
 
 
 def _measured(
-    cases: list[Case], names: list[str], field: Field, args: argparse.Namespace, step: Callable[[str], None]
+    cases: list[Case],
+    names: list[str],
+    field: Field,
+    args: argparse.Namespace,
+    step: Callable[[str], None],
 ) -> Iterator[list[Measurement]]:
     method = Method(6, 0.15, 1.5) if args.quick else Method()
     method = method._replace(rounds=args.rounds or method.rounds, timeout=args.timeout)
@@ -75,7 +97,9 @@ def _measured(
         own = list(group)
         contenders = _contenders(own[0], names, field, args.instances)
         if own[0].script:
-            yield measure_script(own[0], contenders, method._replace(rounds=args.rounds or 6), args.check, step)
+            yield measure_script(
+                own[0], contenders, method._replace(rounds=args.rounds or 6), args.check, step
+            )
         else:
             brisk = method._replace(turn_seconds=0.1, warm_seconds=1) if own[0].kind else method
             try:
@@ -91,7 +115,11 @@ def _write(rows: list[report.Row], field: Field, args: argparse.Namespace) -> No
     if args.json:
         date = datetime.date.today().isoformat()
         head = {"format": 1, "date": date, "machine": field.machine.as_json(), "versions": versions}
-        print(json.dumps(head | {"results": rows, "geometric_means": report.geometric_means(rows)}, indent=2))
+        print(
+            json.dumps(
+                head | {"results": rows, "geometric_means": report.geometric_means(rows)}, indent=2
+            )
+        )
     elif args.csv != "-":
         software = ", ".join(f"{name} {version}" for name, version in versions.items() if version)
         report.draw(Console(), rows, f"{field.machine}\n{software}")
@@ -123,7 +151,11 @@ def _bench(argv: list[str]) -> int:
     if args.list:
         return _list(args.json)
     _check_outputs(args)
-    named = [case for name in args.models for case in cases_for(name, args.batch, args.input_shape, argv[end + 1 :])]
+    named = [
+        case
+        for name in args.models
+        for case in cases_for(name, args.batch, args.input_shape, argv[end + 1 :])
+    ]
     cases = list(dict.fromkeys(named)) or default_cases(args.quick, args.batch)
     request = Request(python=args.python, table=args.table, no_table=args.no_table)
     field = arguments.field_for(request, needs_tensorflow=not all(case.script for case in cases))
@@ -132,10 +164,21 @@ def _bench(argv: list[str]) -> int:
     for warning in dict.fromkeys(warning for each in contenders for warning in each.plan.warnings):
         say(COMMAND, f"warning: {warning}")
     rows: list[report.Row] = []
-    columns = (TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
+    columns = (
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeElapsedColumn(),
+    )
     console = Console(stderr=True)
     try:
-        with Progress(*columns, console=console, transient=True, refresh_per_second=1, disable=not console.is_terminal) as progress:
+        with Progress(
+            *columns,
+            console=console,
+            transient=True,
+            refresh_per_second=1,
+            disable=not console.is_terminal,
+        ) as progress:
             task = progress.add_task("", total=len(cases))
 
             def step(doing: str) -> None:

@@ -18,12 +18,18 @@ def explanation(plan: Plan) -> str:
     lines.append(f"table:   {', '.join(plan.table) if plan.table else 'no entry matched'}")
     for index, instance in enumerate(plan.instances):
         threads = instance.env.get("OMP_NUM_THREADS")
-        memory = f", memory from node {format_list(instance.memory_nodes)}" if instance.memory_nodes else ""
+        memory = (
+            f", memory from node {format_list(instance.memory_nodes)}"
+            if instance.memory_nodes
+            else ""
+        )
         where = f"{'pinned to' if instance.pinned else 'free on'} CPUs {format_list(instance.cpus)}"
         lines.append(f"instance {index}: {threads} thread(s), {where}{memory}")
     lines.append("")
     for name, reason in plan.reasons.items():
-        setting = f"{name}={shlex.quote(first.env[name])}" if name in first.env else f"{name} (unset)"
+        setting = (
+            f"{name}={shlex.quote(first.env[name])}" if name in first.env else f"{name} (unset)"
+        )
         lines.append(f"{setting:42} # {reason}")
     return "\n".join(lines)
 

@@ -9,7 +9,15 @@ from typing import Any, NamedTuple
 
 from ..errors import LaunchError, nearest
 from ..machine.cpulist import parse_list
-from ..table.parameters import ALLOCATORS, PARAMETERS, Parser, boolean, choice, parse_overrides, whole_number
+from ..table.parameters import (
+    ALLOCATORS,
+    PARAMETERS,
+    Parser,
+    boolean,
+    choice,
+    parse_overrides,
+    whole_number,
+)
 
 
 def _id_list(text: str) -> tuple[int, ...]:
@@ -73,9 +81,19 @@ OPTIONS = (
     _parameter("--jit", "MODE", "XLA compilation: auto, on or off"),
     _parameter("--kernels", "MODE", "matmul kernels and graph rewrites: auto, on or off"),
     _parameter("--instances", "N", "run N copies on disjoint cores"),
-    Option("--mode", "NAME", "choose the copies for latency or throughput", choice("latency", "throughput")),
+    Option(
+        "--mode",
+        "NAME",
+        "choose the copies for latency or throughput",
+        choice("latency", "throughput"),
+    ),
     Option("--log-dir", "DIR", "append each copy's output to DIR/instance-N.log", _text),
-    Option("--grace", "SECONDS", "time from TERM to KILL for the copies (default 10)", whole_number(0, 86400)),
+    Option(
+        "--grace",
+        "SECONDS",
+        "time from TERM to KILL for the copies (default 10)",
+        whole_number(0, 86400),
+    ),
     Option("--cluster", "", "write TF_CONFIG for MultiWorkerMirroredStrategy"),
     Option("--hosts", "LIST", "the cluster's hosts, each HOST or HOST:PORT", _text),
     Option("--host-index", "N", "this host's place in --hosts, from 0", whole_number(0, 65535)),
@@ -86,7 +104,12 @@ OPTIONS = (
     Option("--vendor-settings", "", "exactly AMD's script, for comparison"),
     Option("--override-env", "", "replace inherited variables"),
     Option("--python", "EXE", "the interpreter that runs the program", _text),
-    Option("--language", "NAME", "python, or c++ or java for zentf's variables alone", choice("python", "c++", "java")),
+    Option(
+        "--language",
+        "NAME",
+        "python, or c++ or java for zentf's variables alone",
+        choice("python", "c++", "java"),
+    ),
     Option("--dry-run", "", "show the plan and its reasons"),
     Option("--json", "", "show the plan as JSON"),
     Option("--sysroot", "DIR|FILE", "plan for a captured machine", _text),
@@ -156,7 +179,9 @@ def parse(argv: Sequence[str], environ: Mapping[str, str]) -> tuple[dict[str, An
         (overrides if option.name == "set" else flags).update(_parsed(option, text, flag))
     if words in (["-c"], ["-m"]):
         raise LaunchError(f"{words[0]} needs {'code' if words[0] == '-c' else 'a module'} after it")
-    return from_environment(environ) | _with_amp_resolved(overrides) | _with_amp_resolved(flags), words
+    return from_environment(environ) | _with_amp_resolved(overrides) | _with_amp_resolved(
+        flags
+    ), words
 
 
 def usage() -> str:

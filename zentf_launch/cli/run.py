@@ -30,7 +30,9 @@ def _run(argv: list[str]) -> int:
         return _show(f"{COMMAND} {__version__}")
     if values.get("set_help"):
         return _show(listing())
-    as_json, dry_run, print_env = (values.pop(name, False) for name in ("json", "dry_run", "print_env"))
+    as_json, dry_run, print_env = (
+        values.pop(name, False) for name in ("json", "dry_run", "print_env")
+    )
     request = Request(**values)
     runs = not (as_json or dry_run or print_env or request.sysroot)
     if runs and not words:

@@ -33,7 +33,10 @@ class Dispatcher(NamedTuple):
 
     def facts(self, p: Product) -> dict[str, Any]:
         sizes = p.sizes()
-        flags = ["eager" if self.eager else "graph", "dynamic" if None in sizes.values() else "static"]
+        flags = [
+            "eager" if self.eager else "graph",
+            "dynamic" if None in sizes.values() else "static",
+        ]
         return sizes | {
             "engine": self.engine,
             "direction": self.direction,
@@ -48,9 +51,16 @@ class Dispatcher(NamedTuple):
         found: list[tuple[str, Pending]] = []
         facts = self.facts(p) if p.ranked else {}
         for match, name in self.rules if facts else ():
-            known = (holds(test, facts[key]) for key, test in match.items() if facts[key] is not None)
+            known = (
+                holds(test, facts[key]) for key, test in match.items() if facts[key] is not None
+            )
             if all(known) and VARIANTS[name].fits(p):
-                pending = [(key, *each) for key, test in match.items() if facts[key] is None for each in test]
+                pending = [
+                    (key, *each)
+                    for key, test in match.items()
+                    if facts[key] is None
+                    for each in test
+                ]
                 found.append((name, pending))
                 if not pending:
                     return found
@@ -79,7 +89,11 @@ class Dispatcher(NamedTuple):
             name, pending = choices[index]
             if not pending:
                 return self.run(name, p)
-            tests = (COMPARE[sign](sizes[key], min(bound, 2**31 - 1)) for key, sign, bound in pending)
-            return tf.cond(reduce(tf.logical_and, tests), lambda: self.run(name, p), lambda: branch(index + 1))
+            tests = (
+                COMPARE[sign](sizes[key], min(bound, 2**31 - 1)) for key, sign, bound in pending
+            )
+            return tf.cond(
+                reduce(tf.logical_and, tests), lambda: self.run(name, p), lambda: branch(index + 1)
+            )
 
         return branch(0)

@@ -27,8 +27,15 @@ class Contraction(NamedTuple):
 
     def flat_specs(self, a: Any, b: Any) -> Product:
         (a, a_first), (b, b_first) = operands = self._ordered(a, b)
-        shapes = [list(map(volume, self._halves(x.shape.as_list(), first))) for x, first in operands]
-        return Product(tf.TensorSpec(shapes[0], a.dtype), tf.TensorSpec(shapes[1], b.dtype), a_first, not b_first)
+        shapes = [
+            list(map(volume, self._halves(x.shape.as_list(), first))) for x, first in operands
+        ]
+        return Product(
+            tf.TensorSpec(shapes[0], a.dtype),
+            tf.TensorSpec(shapes[1], b.dtype),
+            a_first,
+            not b_first,
+        )
 
     def compute(self, a: Any, b: Any, multiply: Callable[[Product], Any]) -> Any:
         operands, flat, free = self._ordered(a, b), [], []
@@ -36,7 +43,9 @@ class Contraction(NamedTuple):
             halves = self._halves(dims(x), summed_first)
             flat.append(tf.reshape(x, list(map(volume, halves))))
             free += halves[summed_first]
-        return tf.reshape(multiply(Product(flat[0], flat[1], operands[0][1], not operands[1][1])), free)
+        return tf.reshape(
+            multiply(Product(flat[0], flat[1], operands[0][1], not operands[1][1])), free
+        )
 
 
 def contraction(equation: str, a: Any, b: Any) -> Contraction | None:
@@ -60,4 +69,9 @@ def contraction(equation: str, a: Any, b: Any) -> Contraction | None:
     free_a, free_b = left.replace(summed, ""), right.replace(summed, "")
     if output not in (free_a + free_b, free_b + free_a):
         return None
-    return Contraction(len(summed), not left.endswith(summed), not right.startswith(summed), output != free_a + free_b)
+    return Contraction(
+        len(summed),
+        not left.endswith(summed),
+        not right.startswith(summed),
+        output != free_a + free_b,
+    )

@@ -12,7 +12,13 @@ from .dispatch import Dispatcher, built_in_rules
 from .shapes import DTYPES, Product
 
 VARIANTS = tuple(variants.VARIANTS)
-_ACTIVATIONS = {None: tf.identity, "relu": tf.nn.relu, "gelu": tf.nn.gelu, "tanh": tf.tanh, "sigmoid": tf.sigmoid}
+_ACTIVATIONS = {
+    None: tf.identity,
+    "relu": tf.nn.relu,
+    "gelu": tf.nn.gelu,
+    "tanh": tf.tanh,
+    "sigmoid": tf.sigmoid,
+}
 
 
 @cache
@@ -26,8 +32,13 @@ def _dispatcher() -> Dispatcher:
     return Dispatcher(engine, [*launched.get("rules", []), *built_in_rules()])
 
 
-def _forward(a: Any, b: Any, transpose_a: bool, transpose_b: bool, variant: str | None, direction: str) -> Any:
-    dispatcher, p = _dispatcher()._replace(direction=direction), Product(a, b, transpose_a, transpose_b)
+def _forward(
+    a: Any, b: Any, transpose_a: bool, transpose_b: bool, variant: str | None, direction: str
+) -> Any:
+    dispatcher, p = (
+        _dispatcher()._replace(direction=direction),
+        Product(a, b, transpose_a, transpose_b),
+    )
     if variant and p.ranked and variants.VARIANTS[variant].fits(p):
         return dispatcher.run(variant, p)
     return dispatcher.product(p)
@@ -55,7 +66,9 @@ def _product(a: Any, b: Any, ta: bool, tb: bool, variant: str | None, direction:
             return _unbroadcast(da, a), _unbroadcast(db, b)
 
         forward = _traced if tf.executing_eagerly() else _forward
-        return forward(tf.stop_gradient(a), tf.stop_gradient(b), ta, tb, variant, direction), gradient
+        return forward(
+            tf.stop_gradient(a), tf.stop_gradient(b), ta, tb, variant, direction
+        ), gradient
 
     return tf.custom_gradient(with_gradient)(a, b)
 
@@ -74,7 +87,9 @@ def matmul(
     """`tf.matmul`. `variant` forces one of `VARIANTS` wherever that fits the operands."""
     if variant not in (None, *VARIANTS):
         raise ValueError(f"variant is {variant!r}; give one of {', '.join(VARIANTS)}")
-    ours = not (others.keys() - {"name"} or (transpose_a and adjoint_a) or (transpose_b and adjoint_b))
+    ours = not (
+        others.keys() - {"name"} or (transpose_a and adjoint_a) or (transpose_b and adjoint_b)
+    )
     if ours and not any(isinstance(x, tf.SparseTensor | tf.RaggedTensor) for x in (a, b)):
         a = tf.convert_to_tensor(a)
         b = tf.convert_to_tensor(b, dtype_hint=a.dtype)
@@ -86,12 +101,16 @@ def matmul(
     return tf.matmul(a, b, transpose_a, transpose_b, adjoint_a, adjoint_b, **others)
 
 
-def batch_matmul(a: Any, b: Any, transpose_a: bool = False, transpose_b: bool = False, **others: Any) -> Any:
+def batch_matmul(
+    a: Any, b: Any, transpose_a: bool = False, transpose_b: bool = False, **others: Any
+) -> Any:
     """Products over the last two axes; the leading ones broadcast."""
     return matmul(a, b, transpose_a, transpose_b, **others)
 
 
-def dense(x: Any, kernel: Any, bias: Any = None, activation: str | None = None, **others: Any) -> Any:
+def dense(
+    x: Any, kernel: Any, bias: Any = None, activation: str | None = None, **others: Any
+) -> Any:
     """`activation(x @ kernel + bias)`. In a tf.function, TensorFlow fuses the three where it can."""
     if activation not in _ACTIVATIONS:
         raise ValueError(f"activation is {activation!r}; give relu, gelu, tanh, sigmoid or None")

@@ -49,7 +49,9 @@ class Family:
         with contextlib.suppress(BrokenPipeError):
             self._guard.stdin.write(f"{line}\n".encode())
 
-    def start(self, instance: Instance, environ: Mapping[str, str], **streams: Any) -> "subprocess.Popen[bytes]":
+    def start(
+        self, instance: Instance, environ: Mapping[str, str], **streams: Any
+    ) -> "subprocess.Popen[bytes]":
         child = spawn(instance, environ, **streams)
         self._tell(f"+{child.pid}")
         self._children.append(child)

@@ -31,7 +31,9 @@ class Relay(threading.Thread):
         self.finishing = False
 
     def _emit(self, lines: bytes) -> None:
-        write_whole(self._descriptor, self._prefix + lines.replace(b"\n", b"\n" + self._prefix) + b"\n")
+        write_whole(
+            self._descriptor, self._prefix + lines.replace(b"\n", b"\n" + self._prefix) + b"\n"
+        )
 
     def _copy(self) -> None:
         pending, allowance = b"", _LAST_BYTES

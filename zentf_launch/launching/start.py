@@ -16,8 +16,12 @@ if TYPE_CHECKING:
 
 def _cannot_start(instance: Instance, error: OSError) -> LaunchError:
     if isinstance(error, FileNotFoundError):
-        return ProgramNotFound(f"cannot run {instance.argv[0]}: it or its #! interpreter is missing")
-    return CannotExecute(f"cannot run {instance.argv[0]}: {error.strerror}; check its format and #! line")
+        return ProgramNotFound(
+            f"cannot run {instance.argv[0]}: it or its #! interpreter is missing"
+        )
+    return CannotExecute(
+        f"cannot run {instance.argv[0]}: {error.strerror}; check its format and #! line"
+    )
 
 
 def exit_status(code: int) -> int:

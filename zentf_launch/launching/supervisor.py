@@ -26,7 +26,9 @@ def _streams(plan: Plan, index: int, files: contextlib.ExitStack) -> dict[str, A
         os.makedirs(plan.log_dir, exist_ok=True)
         log = files.enter_context(open(os.path.join(plan.log_dir, f"instance-{index}.log"), "ab"))  # noqa: SIM115
     except OSError as error:
-        raise LaunchError(f"cannot write to --log-dir {plan.log_dir}: {error.strerror}; name another") from None
+        raise LaunchError(
+            f"cannot write to --log-dir {plan.log_dir}: {error.strerror}; name another"
+        ) from None
     return {"stdout": log, "stderr": log}
 
 
@@ -66,7 +68,10 @@ def supervise(plan: Plan, environ: Mapping[str, str]) -> int:
     sys.stderr.flush()
     with Family() as family, contextlib.ExitStack() as files:
         streams = [_streams(plan, index, files) for index in range(len(plan.instances))]
-        children = [family.start(each, environ, **own) for each, own in zip(plan.instances, streams, strict=True)]
+        children = [
+            family.start(each, environ, **own)
+            for each, own in zip(plan.instances, streams, strict=True)
+        ]
         relays = [
             Relay(source, descriptor, f"[{index}] ".encode())
             for index, child in enumerate(children)
@@ -86,7 +91,11 @@ def supervise(plan: Plan, environ: Mapping[str, str]) -> int:
     if failure is None:
         return 0
     index, code = failure
-    how = f"was ended by signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exited with status {code}"
+    how = (
+        f"was ended by signal {-code} ({signal.strsignal(-code)})"
+        if code < 0
+        else f"exited with status {code}"
+    )
     where = f"; see {os.path.join(plan.log_dir, f'instance-{index}.log')}" if plan.log_dir else ""
     with contextlib.suppress(OSError):
         write_whole(2, os.fsencode(f"zentf-run: instance {index} {how}{where}\n"))

@@ -40,11 +40,15 @@ def _mounts(root: Root) -> list[_Mount]:
         lines = (root.text("proc/self/mounts") or root.text("proc/mounts")).splitlines()
         rows = [("/", row[1], row[2], row[3]) for row in map(str.split, lines) if len(row) >= 4]
     mounts = [
-        _Mount(_unescaped(subtree), _unescaped(point), options.split(",") if kind == "cgroup" else [""])
+        _Mount(
+            _unescaped(subtree), _unescaped(point), options.split(",") if kind == "cgroup" else [""]
+        )
         for subtree, point, kind, options in rows
         if kind in ("cgroup", "cgroup2")
     ]
-    usual = [_Mount("/", f"/sys/fs/cgroup/{name}", [name]) for name in ("", "cpu", "cpuset", "memory")]
+    usual = [
+        _Mount("/", f"/sys/fs/cgroup/{name}", [name]) for name in ("", "cpu", "cpuset", "memory")
+    ]
     return mounts or usual
 
 

@@ -63,7 +63,9 @@ def read_cpu(root: Root) -> Cpu:
         return cpu._replace(arch=arch_named(os.uname().machine))
     if recorded := root.text("zentf/arch"):
         cpu = cpu._replace(arch=arch_named(recorded))
-    elif cpu.arch is None and root.text("sys/devices/system/cpu/modalias").startswith("cpu:type:x86"):
+    elif cpu.arch is None and root.text("sys/devices/system/cpu/modalias").startswith(
+        "cpu:type:x86"
+    ):
         cpu = cpu._replace(arch="x86_64")
     if (hidden := root.text("zentf/cpuid").split())[:1] == ["flags:"]:
         cpu = cpu._replace(flags=cpu.flags | set(hidden[1:]), read_cpuid=True)

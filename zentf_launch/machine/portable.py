@@ -33,7 +33,9 @@ def read_portable() -> Machine:
     logical = psutil.cpu_count() or 1
     physical = min(psutil.cpu_count(logical=False) or logical, logical)
     online = tuple(range(logical))
-    cores = tuple(online[i * logical // physical : (i + 1) * logical // physical] for i in range(physical))
+    cores = tuple(
+        online[i * logical // physical : (i + 1) * logical // physical] for i in range(physical)
+    )
     process = psutil.Process()
     allowed = tuple(process.cpu_affinity() or ()) if hasattr(process, "cpu_affinity") else ()
     budget = Budget(allowed or online, memory_bytes=psutil.virtual_memory().total)

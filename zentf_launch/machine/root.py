@@ -77,7 +77,9 @@ class ArchiveRoot(Root):
                     if member.isfile() and (stream := archive.extractfile(member)):
                         self._files[path] = stream.read(_LARGEST_FILE)
                     elif member.islnk():
-                        self._files[path] = self._files.get(posixpath.normpath(member.linkname), b"")
+                        self._files[path] = self._files.get(
+                            posixpath.normpath(member.linkname), b""
+                        )
                     while path:
                         path, name = posixpath.split(path)
                         self._folders.setdefault(path, set()).add(name)

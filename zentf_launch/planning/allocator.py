@@ -53,7 +53,11 @@ def _tune_glibc(settings: Settings, reason: str) -> None:
 
 
 def set_allocator(
-    settings: Settings, machine: Machine, stack: Stack, request: Request, tuned: tuple[str, str] | None
+    settings: Settings,
+    machine: Machine,
+    stack: Stack,
+    request: Request,
+    tuned: tuple[str, str] | None,
 ) -> None:
     preloaded = settings.environ.get("LD_PRELOAD", "")
     name, reason = "glibc", "freed tensors are reused, on huge pages, without page faults"
@@ -61,7 +65,11 @@ def set_allocator(
         name, reason = request.allocator or "", "--allocator"
     elif machine.system != "linux" or "malloc" in preloaded:
         name = "system"
-    elif tuned and tuned[0] != "auto" and (tuned[0] not in _LIBRARIES or find_allocator(tuned[0], stack)):
+    elif (
+        tuned
+        and tuned[0] != "auto"
+        and (tuned[0] not in _LIBRARIES or find_allocator(tuned[0], stack))
+    ):
         name, reason = tuned
     elif (machine.budget.memory_bytes or _TIGHT_MEMORY) < _TIGHT_MEMORY:
         name = "system"
@@ -71,7 +79,9 @@ def set_allocator(
     elif name in _LIBRARIES:
         if not (found := find_allocator(name, stack)):
             package = _LIBRARIES[name][1]
-            raise LaunchError(f"{name} is not installed; run apt-get install {package}, or give its path")
+            raise LaunchError(
+                f"{name} is not installed; run apt-get install {package}, or give its path"
+            )
         libraries[found] = f"{name}: {reason}"
     elif name != "system":
         libraries[_preloadable("--allocator", name)] = reason

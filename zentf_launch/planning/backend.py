@@ -9,7 +9,9 @@ from .request import Request
 from .settings import Settings, is_true
 from .stack import Stack
 
-_SLOW_CONVOLUTION = "oneDNN's convolutions can be 500 times slower on this TensorFlow without AVX-512"
+_SLOW_CONVOLUTION = (
+    "oneDNN's convolutions can be 500 times slower on this TensorFlow without AVX-512"
+)
 
 
 class Choice(NamedTuple):
@@ -119,7 +121,13 @@ def set_backend(settings: Settings, backend: Choice, precision: Choice) -> None:
             continue
         settings.force(variable, int(on), f"backend {backend.value}: {backend.reason}")
         if theirs and not backend.reason.startswith("--"):
-            settings.warnings.append(f"{variable}={theirs} does not fit backend {backend.value}; using {int(on)}")
+            settings.warnings.append(
+                f"{variable}={theirs} does not fit backend {backend.value}; using {int(on)}"
+            )
     if backend.value == "zentf" or "TF_ZENDNN_PLUGIN_BF16" in settings.environ:
         reason = f"precision {precision.value}: {precision.reason}"
-        settings.force("TF_ZENDNN_PLUGIN_BF16", int(precision.value == "amp" and backend.value == "zentf"), reason)
+        settings.force(
+            "TF_ZENDNN_PLUGIN_BF16",
+            int(precision.value == "amp" and backend.value == "zentf"),
+            reason,
+        )

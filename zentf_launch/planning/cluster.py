@@ -50,7 +50,9 @@ def _is_this_host(name: str) -> bool:
         return True
     try:
         # Only an address of this machine can be bound. Nothing is sent, and no name is looked up.
-        family, _, _, _, address = socket.getaddrinfo(name.strip("[]"), 0, flags=socket.AI_NUMERICHOST)[0]
+        family, _, _, _, address = socket.getaddrinfo(
+            name.strip("[]"), 0, flags=socket.AI_NUMERICHOST
+        )[0]
         with socket.socket(family) as probe:
             probe.bind(address)
     except (OSError, UnicodeError):
@@ -58,21 +60,29 @@ def _is_this_host(name: str) -> bool:
     return True
 
 
-def _host_index(names: list[str], request: Request, rank: Rank | None, environ: Mapping[str, str]) -> int:
+def _host_index(
+    names: list[str], request: Request, rank: Rank | None, environ: Mapping[str, str]
+) -> int:
     index = request.host_index
     if index is None and rank:
-        index = number(environ, {"srun": "SLURM_NODEID", "torchrun": "GROUP_RANK"}.get(rank.starter, ""))
+        index = number(
+            environ, {"srun": "SLURM_NODEID", "torchrun": "GROUP_RANK"}.get(rank.starter, "")
+        )
     if index is None:
         index = number(environ, "JOB_COMPLETION_INDEX")
     if index is None:
         own = [at for at, name in enumerate(names) if _is_this_host(name)]
         index = own[0] if len(own) == 1 else None
     if index is None or index >= len(names):
-        raise LaunchError(f"cannot tell which of the {len(names)} hosts this is; pass --host-index, from 0")
+        raise LaunchError(
+            f"cannot tell which of the {len(names)} hosts this is; pass --host-index, from 0"
+        )
     return index
 
 
-def tf_configs(request: Request, count: int, rank: Rank | None, environ: Mapping[str, str]) -> list[str]:
+def tf_configs(
+    request: Request, count: int, rank: Rank | None, environ: Mapping[str, str]
+) -> list[str]:
     """One for each of this launcher's `count` instances."""
     port = request.port or DEFAULT_PORT
     if rank and not request.port:
@@ -94,16 +104,27 @@ def tf_configs(request: Request, count: int, rank: Rank | None, environ: Mapping
             # The list names each rank, not each host.
             tasks, first = [1] * len(hosts), rank.world * count
         elif rank and sum(tasks) != rank.world_size:
-            raise LaunchError(f"--hosts does not fit {rank.world_size} ranks; give one HOST:PORT for each rank")
+            raise LaunchError(
+                f"--hosts does not fit {rank.world_size} ranks; give one HOST:PORT for each rank"
+            )
         else:
             index = _host_index([name for name, _ in hosts], request, rank, environ)
             first = (sum(tasks[:index]) + local) * count
-        workers = [(name, base + i) for (name, base), n in zip(hosts, tasks, strict=True) for i in range(n * count)]
+        workers = [
+            (name, base + i)
+            for (name, base), n in zip(hosts, tasks, strict=True)
+            for i in range(n * count)
+        ]
     else:
         fixed = rank or request.port
         ports = range(port, port + local_size * count) if fixed else free_ports(count)
         workers, first = [("127.0.0.1", each) for each in ports], local * count
     if len(set(workers)) < len(workers) or not all(0 < each < 65536 for _, each in workers):
-        raise LaunchError("the workers' ports overlap or pass 65535; give each host its own HOST:PORT")
+        raise LaunchError(
+            "the workers' ports overlap or pass 65535; give each host its own HOST:PORT"
+        )
     cluster = {"worker": [f"{name}:{each}" for name, each in workers]}
-    return [json.dumps({"cluster": cluster, "task": {"type": "worker", "index": first + i}}) for i in range(count)]
+    return [
+        json.dumps({"cluster": cluster, "task": {"type": "worker", "index": first + i}})
+        for i in range(count)
+    ]

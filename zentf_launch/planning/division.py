@@ -29,7 +29,11 @@ def _divide(cores: Cores, count: int, levels: Sequence[Iterable[Cpus]]) -> list[
     groups = grouped(cores, levels[0]) if levels else [[core] for core in cores]
     if count > len(groups):
         counts = _apportion(count, [len(group) for group in groups])
-        return [part for group, n in zip(groups, counts, strict=True) for part in _divide(group, n, levels[1:])]
+        return [
+            part
+            for group, n in zip(groups, counts, strict=True)
+            for part in _divide(group, n, levels[1:])
+        ]
     runs = (groups[i * len(groups) // count : (i + 1) * len(groups) // count] for i in range(count))
     return [[core for group in run for core in group] for run in runs]
 

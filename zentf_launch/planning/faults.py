@@ -46,7 +46,9 @@ def plugin_fault(stack: Stack) -> str | None:
     if not lowest <= release(stack.tensorflow)[:2] <= highest:
         wanted = ".".join(map(str, highest))
         mend = pip(stack, "install", f"{stack.tensorflow_distribution}=={wanted}.*")
-        return f"zentf {plugin.version} needs TensorFlow {wanted}, not {stack.tensorflow}; run {mend}"
+        return (
+            f"zentf {plugin.version} needs TensorFlow {wanted}, not {stack.tensorflow}; run {mend}"
+        )
     if plugin.missing == "libgomp":
         return "zentf cannot load without libgomp.so.1; run apt-get install libgomp1 (or dnf install libgomp)"
     if plugin.missing:
@@ -58,7 +60,9 @@ def plugin_fault(stack: Stack) -> str | None:
 
 def stack_warnings(stack: Stack) -> list[str]:
     if stack.tensorflow is None:
-        return [f"TensorFlow is not installed for {stack.python}; run {pip(stack, 'install', 'tensorflow-cpu')}"]
+        return [
+            f"TensorFlow is not installed for {stack.python}; run {pip(stack, 'install', 'tensorflow-cpu')}"
+        ]
     if release(stack.keras) >= (3, 16) and () < release(stack.numpy) < (2,):
         mend = pip(stack, "install", "keras<3.16")
         return [f"Keras {stack.keras} cannot save models with NumPy {stack.numpy}; run {mend}"]

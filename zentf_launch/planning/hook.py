@@ -7,7 +7,9 @@ from typing import Any
 from .settings import Settings
 
 VARIABLE = "ZENTF_LAUNCH_RUNTIME"
-BOOTSTRAP = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "runtime", "bootstrap")
+BOOTSTRAP = os.path.join(
+    os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "runtime", "bootstrap"
+)
 # Linux refuses a variable over 128 KiB, and the record holds a second, escaped copy of this one.
 _LARGEST_RULES = 80_000
 
@@ -17,7 +19,9 @@ def set_hook(settings: Settings, options: dict[str, Any]) -> None:
     for rule in options["rules"]:
         room -= len(json.dumps(rule, separators=(",", ":")))
         if room < 0:
-            settings.warnings.append(f"only the first {len(rules)} kernel entries of the table apply; trim it")
+            settings.warnings.append(
+                f"only the first {len(rules)} kernel entries of the table apply; trim it"
+            )
             break
         rules.append(rule)
     text = json.dumps(options | {"rules": rules}, separators=(",", ":"))

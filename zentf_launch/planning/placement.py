@@ -26,7 +26,9 @@ def _allowed_cpus(machine: Machine, request: Request) -> Cpus:
     allowed = set(machine.budget.cpus)
     if request.cpus:
         if outside := set(request.cpus) - allowed:
-            raise LaunchError(f"--cpus: {format_list(outside)} not allowed here; choose from {format_list(allowed)}")
+            raise LaunchError(
+                f"--cpus: {format_list(outside)} not allowed here; choose from {format_list(allowed)}"
+            )
         allowed = set(request.cpus)
     if request.nodes:
         nodes = {node: allowed & set(cpus) for node, cpus in machine.topology.nodes}
@@ -62,13 +64,19 @@ def _split(machine: Machine, cores: Cores, count: int, warnings: list[str]) -> l
 
 
 def place(
-    machine: Machine, request: Request, rank: Rank | None, tuned_instances: int | None, warnings: list[str]
+    machine: Machine,
+    request: Request,
+    rank: Rank | None,
+    tuned_instances: int | None,
+    warnings: list[str],
 ) -> list[Share]:
     topology, budget = machine.topology, machine.budget
     cpus = _allowed_cpus(machine, request)
     cores, limit = topology.cores_within(cpus), budget.thread_limit
     pinned = bool(request.cpus or request.nodes)
-    why = "one for each allowed CPU (--smt)" if request.smt else "one for each allowed physical core"
+    why = (
+        "one for each allowed CPU (--smt)" if request.smt else "one for each allowed physical core"
+    )
 
     if rank and rank.local_size > 1:
         # torchrun never binds, so a mask seen under it is common to all the ranks.
@@ -91,13 +99,23 @@ def place(
     teams = grouped(cores, topology.l3_groups or (cpus for _, cpus in topology.nodes))
     count = request.instances or 1
     if not request.instances and request.mode == "latency":
-        count = len(teams) if usable == len(cores) else min(len(teams), -(-usable // max(map(len, teams))))
+        count = (
+            len(teams)
+            if usable == len(cores)
+            else min(len(teams), -(-usable // max(map(len, teams))))
+        )
     elif not request.instances and request.mode == "throughput":
-        count = min(tuned_instances or _throughput_count(machine, cores, usable, request.threads), cpu_count)
+        count = min(
+            tuned_instances or _throughput_count(machine, cores, usable, request.threads), cpu_count
+        )
     if count > cpu_count:
-        raise LaunchError(f"{count} instances need {count} CPUs, but only {cpu_count} are allowed; lower --instances")
+        raise LaunchError(
+            f"{count} instances need {count} CPUs, but only {cpu_count} are allowed; lower --instances"
+        )
     if limit and count > limit:
-        warnings.append(f"{count} instances share a limit of {limit} CPU(s) and will wait for each other")
+        warnings.append(
+            f"{count} instances share a limit of {limit} CPU(s) and will wait for each other"
+        )
 
     if count == 1 or floating:
         parts = [cores] * count

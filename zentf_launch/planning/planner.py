@@ -35,7 +35,12 @@ class _Planner:
         self.machine, self.stack, self.program, self.request = machine, stack, program, request
         self.environ = users_environment(environ)
         self.rank = find_rank(self.environ)
-        if self.rank and self.rank.starter == "torchrun" and RECORD in environ and machine.budget.bound:
+        if (
+            self.rank
+            and self.rank.starter == "torchrun"
+            and RECORD in environ
+            and machine.budget.bound
+        ):
             # A launcher between torchrun and this one has taken the share already.
             self.rank = self.rank._replace(starter="zentf-run")
         settings = self._blank()
@@ -57,7 +62,9 @@ class _Planner:
 
         facts: dict[str, Any] = {"precision": self.precision.value}
         if table:
-            facts |= launch_facts(self.machine, self.stack, budget_threads(self.machine, self.request))
+            facts |= launch_facts(
+                self.machine, self.stack, budget_threads(self.machine, self.request)
+            )
         return Tuned(table, facts, self.program, self.backend.value, switch_backend)
 
     def _hook_options(self) -> dict[str, Any]:
@@ -83,14 +90,20 @@ class _Planner:
             self.precision = Choice(set_vendor(settings, plugin, request), "AMD's script")
             self.backend = Choice("zentf" if plugin else "eigen", "AMD's script")
             return settings
-        zentf, amp, tuned = self.backend.value == "zentf", self.precision.value == "amp", self.tuned.values
+        zentf, amp, tuned = (
+            self.backend.value == "zentf",
+            self.precision.value == "amp",
+            self.tuned.values,
+        )
         set_backend(settings, self.backend, self.precision)
         set_threads(settings, share, request, tuned, zentf)
         if zentf:
             zendnn.set_matmul(settings, plugin, request, amp, tuned.get("algo"))
             set_openmp(settings, self.machine.budget.quota is not None, request.omp_runtime)
         elif request.algo:
-            raise LaunchError(f"--matmul-algo is for zentf, but the backend is {self.backend.value}; drop it")
+            raise LaunchError(
+                f"--matmul-algo is for zentf, but the backend is {self.backend.value}; drop it"
+            )
         if zentf or plugin:
             zendnn.set_caches(settings, plugin, zentf)
         set_allocator(settings, self.machine, self.stack, request, tuned.get("allocator"))
@@ -114,7 +127,9 @@ class _Planner:
         request = self.request
         if request.smt is None:
             request = request._replace(smt=self.tuned.value("smt"))
-        shares = place(self.machine, request, self.rank, self.tuned.value("instances"), self.warnings)
+        shares = place(
+            self.machine, request, self.rank, self.tuned.value("instances"), self.warnings
+        )
         configs = self._cluster(len(shares))
         instances, reasons = [], dict[str, str]()
         for index, share in enumerate(shares):
@@ -129,8 +144,20 @@ class _Planner:
             if configs:
                 settings.force("TF_CONFIG", configs[index], "--cluster")
             env = {name: value for name, value in settings.values.items() if value is not None}
-            unset = tuple(name for name in settings.values if name not in env and name in self.environ)
-            instances.append(Instance(self.program.argv, share.cpus, env, unset, share.pinned, share.memory_nodes, record))
+            unset = tuple(
+                name for name in settings.values if name not in env and name in self.environ
+            )
+            instances.append(
+                Instance(
+                    self.program.argv,
+                    share.cpus,
+                    env,
+                    unset,
+                    share.pinned,
+                    share.memory_nodes,
+                    record,
+                )
+            )
             reasons = settings.reasons | reasons
             self.warnings += settings.warnings
         entry = self.tuned.entry
@@ -148,7 +175,9 @@ class _Planner:
 
 def budget_threads(machine: Machine, request: Request) -> int:
     """The CPU budget that table entries are matched on: the cores within --cpus and --nodes."""
-    return place(machine, Request(cpus=request.cpus, nodes=request.nodes), None, None, [])[0].threads
+    return place(machine, Request(cpus=request.cpus, nodes=request.nodes), None, None, [])[
+        0
+    ].threads
 
 
 def make_plan(

@@ -7,7 +7,17 @@ from ..machine.cpulist import Cpus
 from .settings import RECORD, users_environment
 
 # Options that must not make an instance's own children multiply or re-pin themselves.
-_NOT_INHERITED = ("INSTANCES", "MODE", "LOG_DIR", "CLUSTER", "HOSTS", "HOST_INDEX", "PORT", "CPUS", "NODES")
+_NOT_INHERITED = (
+    "INSTANCES",
+    "MODE",
+    "LOG_DIR",
+    "CLUSTER",
+    "HOSTS",
+    "HOST_INDEX",
+    "PORT",
+    "CPUS",
+    "NODES",
+)
 
 
 class Instance(NamedTuple):
@@ -22,7 +32,9 @@ class Instance(NamedTuple):
     def environment(self, environ: Mapping[str, str]) -> dict[str, str]:
         """The whole environment of the program, for a launcher started in `environ`."""
         dropped = {*self.unset, *(f"ZENTF_RUN_{name}" for name in _NOT_INHERITED)}
-        kept = {name: value for name, value in users_environment(environ).items() if name not in dropped}
+        kept = {
+            name: value for name, value in users_environment(environ).items() if name not in dropped
+        }
         return kept | self.env | {RECORD: self.record}
 
 

@@ -17,7 +17,10 @@ class Rank(NamedTuple):
 _STARTERS = (
     ("zentf-run", "ZENTF_INSTANCE", "ZENTF_INSTANCES", "ZENTF_INSTANCE", "ZENTF_INSTANCES"),
     ("torchrun", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "RANK", "WORLD_SIZE"),
-    ("mpirun", *(f"OMPI_COMM_WORLD_{name}" for name in ("LOCAL_RANK", "LOCAL_SIZE", "RANK", "SIZE"))),
+    (
+        "mpirun",
+        *(f"OMPI_COMM_WORLD_{name}" for name in ("LOCAL_RANK", "LOCAL_SIZE", "RANK", "SIZE")),
+    ),
     ("mpirun", "MPI_LOCALRANKID", "MPI_LOCALNRANKS", "PMI_RANK", "PMI_SIZE"),
 )
 
@@ -41,7 +44,13 @@ def find_rank(environ: Mapping[str, str]) -> Rank | None:
     for starter, *names in _STARTERS:
         local, local_size, world, world_size = (number(environ, name) for name in names)
         if local is not None and local_size and local < local_size:
-            return Rank(starter, local, local_size, local if world is None else world, world_size or local_size)
+            return Rank(
+                starter,
+                local,
+                local_size,
+                local if world is None else world,
+                world_size or local_size,
+            )
     tasks, node = slurm_tasks(environ), number(environ, "SLURM_NODEID") or 0
     local = number(environ, "SLURM_LOCALID")
     if local is not None and node < len(tasks) and local < tasks[node]:

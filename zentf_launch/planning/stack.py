@@ -83,7 +83,11 @@ def _asked_path(python: str, environ: Mapping[str, str]) -> list[str]:
     code = "import sys; sys.stdout.write('\\0'.join(sys.path))"
     try:
         done = subprocess.run(
-            [python, "-c", code], stdin=subprocess.DEVNULL, capture_output=True, env=environ, timeout=20
+            [python, "-c", code],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            env=environ,
+            timeout=20,
         )
     except (OSError, subprocess.TimeoutExpired):
         return []

@@ -12,13 +12,21 @@ _FEWEST_INTER_OP = 2
 
 
 def set_threads(
-    settings: Settings, share: Share, request: Request, tuned: dict[str, tuple[int, str]], zentf: bool
+    settings: Settings,
+    share: Share,
+    request: Request,
+    tuned: dict[str, tuple[int, str]],
+    zentf: bool,
 ) -> None:
     def harm(theirs: str) -> str | None:
         found = re.fullmatch(r"\s*([0-9]{1,9})(,[0-9,]+)?\s*", theirs)
         if not found:
             return "is not a number of threads"
-        return f"asks for more threads than the {share.capacity} CPU(s) available" if int(found[1]) > share.capacity else None
+        return (
+            f"asks for more threads than the {share.capacity} CPU(s) available"
+            if int(found[1]) > share.capacity
+            else None
+        )
 
     threads, reason = share.threads, share.reason
     if "threads" in tuned and tuned["threads"][0] <= share.capacity:
@@ -48,12 +56,16 @@ def set_threads(
 def set_openmp(settings: Settings, under_quota: bool, omp_runtime: str | None) -> None:
     settings.offer("OMP_PROC_BIND", "FALSE", "threads may move within the allowed CPUs")
     settings.offer("OMP_DYNAMIC", "FALSE", "a team keeps its size")
-    reason = "spinning would burn the CPU quota" if under_quota else "spin 1 ms between ops, then sleep"
+    reason = (
+        "spinning would burn the CPU quota" if under_quota else "spin 1 ms between ops, then sleep"
+    )
     settings.offer(
         "OMP_WAIT_POLICY",
         "PASSIVE" if under_quota else "ACTIVE",
         reason,
-        lambda theirs: "spins away the CPU quota" if under_quota and theirs.upper() == "ACTIVE" else None,
+        lambda theirs: (
+            "spins away the CPU quota" if under_quota and theirs.upper() == "ACTIVE" else None
+        ),
     )
     settings.offer("KMP_BLOCKTIME", 0 if under_quota else 1, reason)
     pins = "pins the calling thread, so forked children and data threads inherit one core"

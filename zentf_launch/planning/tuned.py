@@ -43,13 +43,20 @@ class Tuned:
                     origin = f"table {entry.file}, {entry.name}"
                     if "backend" in entry.values and "backend" not in self.values:
                         facts["backend"] = switch_backend(entry.values["backend"], origin)
-                    self.values = {name: (value, origin) for name, value in entry.values.items()} | self.values
+                    self.values = {
+                        name: (value, origin) for name, value in entry.values.items()
+                    } | self.values
                     self.entry = self.entry or entry
                     break
-        products = [e for e in table if e.is_for_products and e.values and matches_launch(e.match, facts)]
+        products = [
+            e for e in table if e.is_for_products and e.values and matches_launch(e.match, facts)
+        ]
         self.entry = self.entry or next(iter(products), None)
         self.rules = [
-            [{name: test for name, test in entry.match.items() if name in PRODUCT_FILTERS}, entry.values["matmul"]]
+            [
+                {name: test for name, test in entry.match.items() if name in PRODUCT_FILTERS},
+                entry.values["matmul"],
+            ]
             for entry in products
         ]
 

@@ -18,7 +18,9 @@ def set_caches(settings: Settings, plugin: Plugin | None, in_use: bool) -> None:
             name,
             0,
             f"the cache {_STALE}",
-            lambda theirs: f"turns on a weight cache that {_STALE}" if in_use and theirs != "0" else None,
+            lambda theirs: (
+                f"turns on a weight cache that {_STALE}" if in_use and theirs != "0" else None
+            ),
         )
     if in_use:
         settings.offer(
@@ -55,7 +57,11 @@ def _algorithm_harm(theirs: str) -> str | None:
 
 
 def set_matmul(
-    settings: Settings, plugin: Plugin | None, request: Request, amp: bool, tuned: tuple[str, str] | None
+    settings: Settings,
+    plugin: Plugin | None,
+    request: Request,
+    amp: bool,
+    tuned: tuple[str, str] | None,
 ) -> None:
     if plugin and plugin.legacy:
         _set_legacy(settings, plugin, request)
@@ -82,5 +88,9 @@ def set_matmul(
             direct,
             1,
             "the low-overhead API",
-            lambda theirs: "turns off the API that the algorithm needs" if needs_direct and theirs != "1" else None,
+            lambda theirs: (
+                "turns off the API that the algorithm needs"
+                if needs_direct and theirs != "1"
+                else None
+            ),
         )

@@ -39,7 +39,9 @@ class Contest(Generic[Runner]):
         if rounds < _FEWEST_ROUNDS:
             return None
         plain_to_see = max(self._ratios) < 0.8 or min(self._ratios) > 1.25
-        enough = rounds >= _MOST_ROUNDS or (rounds >= _USUAL_ROUNDS and self._seconds > _ENOUGH_SECONDS)
+        enough = rounds >= _MOST_ROUNDS or (
+            rounds >= _USUAL_ROUNDS and self._seconds > _ENOUGH_SECONDS
+        )
         if not (plain_to_see or enough):
             return None
         return self.challenger if statistics.median(self._ratios) < _MARGIN else self.champion

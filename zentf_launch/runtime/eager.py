@@ -39,7 +39,9 @@ def _rerouting(original: Callable[..., Any], flags: tuple[str, str]) -> Callable
             a, b = args
             if isinstance(b, tf.Variable) and tf.executing_eagerly():
                 args = a, b = a, tf.convert_to_tensor(b)
-            large = type(b) is _EAGER and max(a._num_elements(), b._num_elements()) >= _FEWEST_ELEMENTS
+            large = (
+                type(b) is _EAGER and max(a._num_elements(), b._num_elements()) >= _FEWEST_ELEMENTS
+            )
             if large and a.dtype == b.dtype and tf.executing_eagerly():
                 ta, tb = bool(kwargs.get(flags[0])), bool(kwargs.get(flags[1]))
                 if (name := route(a._shape_tuple(), b._shape_tuple(), a.dtype, ta, tb)) != "plain":
@@ -62,19 +64,29 @@ def _rounding(original: Callable[..., Any]) -> Callable[..., Any]:
     def in_bf16(*args: Any, **kwargs: Any) -> Any:
         if not tf.executing_eagerly():
             return original(*args, **kwargs)
-        return narrowed(original(*narrowed(args), **{name: narrowed(value) for name, value in kwargs.items()}))
+        return narrowed(
+            original(*narrowed(args), **{name: narrowed(value) for name, value in kwargs.items()})
+        )
 
     return in_bf16
 
 
 def install() -> None:
     patched: dict[tuple[Any, str], Callable[..., Any]] = {}
-    for name, flags in (("mat_mul", ("transpose_a", "transpose_b")), ("batch_mat_mul_v2", ("adj_x", "adj_y"))):
+    for name, flags in (
+        ("mat_mul", ("transpose_a", "transpose_b")),
+        ("batch_mat_mul_v2", ("adj_x", "adj_y")),
+    ):
         original = getattr(gen_math_ops, name)
-        patched[gen_math_ops, name] = original if options.kernels == "off" else _rerouting(original, flags)
+        patched[gen_math_ops, name] = (
+            original if options.kernels == "off" else _rerouting(original, flags)
+        )
     if options.amp == "casts":
         patched[gen_linalg_ops, "einsum"] = gen_linalg_ops.einsum
-        patched |= {(gen_nn_ops, name): getattr(gen_nn_ops, name) for name in ("conv2d", "conv3d", "depthwise_conv2d_native")}
+        patched |= {
+            (gen_nn_ops, name): getattr(gen_nn_ops, name)
+            for name in ("conv2d", "conv3d", "depthwise_conv2d_native")
+        }
         patched = {place: _rounding(function) for place, function in patched.items()}
     for (module, name), function in patched.items():
         setattr(module, name, function)

@@ -7,10 +7,41 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.framework import op_def_registry
 
-READERS = frozenset({"ReadVariableOp", "ResourceGather", "ResourceGatherNd", "VariableShape", "VarIsInitializedOp", "DisableCopyOnRead"})
-CONTROL_FLOW = frozenset({"If", "StatelessIf", "While", "StatelessWhile", "Case", "StatelessCase", "PartitionedCall", "StatefulPartitionedCall"})
+READERS = frozenset(
+    {
+        "ReadVariableOp",
+        "ResourceGather",
+        "ResourceGatherNd",
+        "VariableShape",
+        "VarIsInitializedOp",
+        "DisableCopyOnRead",
+    }
+)
+CONTROL_FLOW = frozenset(
+    {
+        "If",
+        "StatelessIf",
+        "While",
+        "StatelessWhile",
+        "Case",
+        "StatelessCase",
+        "PartitionedCall",
+        "StatefulPartitionedCall",
+    }
+)
 # Stateful, but the state is in a resource or outside TensorFlow, and not in the op's kernel.
-_STATE_ELSEWHERE = ("Assign", "Resource", "Iterator", "LookupTable", "Write", "Print", "EagerPyFunc", "PyFunc", "Timestamp", "Rng")
+_STATE_ELSEWHERE = (
+    "Assign",
+    "Resource",
+    "Iterator",
+    "LookupTable",
+    "Write",
+    "Print",
+    "EagerPyFunc",
+    "PyFunc",
+    "Timestamp",
+    "Rng",
+)
 
 
 class Access(IntEnum):
@@ -41,7 +72,9 @@ def access_to(handle: Any) -> Access:
         if op.type in CONTROL_FLOW:
             for callee in _callees(op.graph, op.node_def):
                 inner = callee.graph.inputs
-                most = max(most, *(access_to(inner[at - len(op.inputs) + len(inner)]) for at in positions))
+                most = max(
+                    most, *(access_to(inner[at - len(op.inputs) + len(inner)]) for at in positions)
+                )
             aliases = [op.outputs[at] for at in positions] if "While" in op.type else op.outputs
         else:
             most = max(most, access_by(op.type))

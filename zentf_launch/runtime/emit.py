@@ -11,7 +11,13 @@ from tensorflow.python.framework import op_def_registry
 from .graph import Graph, Node, Ref
 
 _serial = itertools.count()
-_ARGUMENT_BOUND_ATTRS = ("_input_shapes", "_XlaMustCompile", "api_implements", "api_preferred_device", "_implements")
+_ARGUMENT_BOUND_ATTRS = (
+    "_input_shapes",
+    "_XlaMustCompile",
+    "api_implements",
+    "api_preferred_device",
+    "_implements",
+)
 
 
 def _output_name(node: Node, index: int) -> str:
@@ -41,7 +47,9 @@ def function_def(graph: Graph, original: Any, output_dtypes: list[int] | None = 
         node = graph.nodes[name]
         signature.input_arg.add(name=arguments[name], type=node.attr("dtype").type)
         if "shape" in node.proto.attr:
-            result.arg_attr[index].attr["_output_shapes"].list.shape.append(node.attr("shape").shape)
+            result.arg_attr[index].attr["_output_shapes"].list.shape.append(
+                node.attr("shape").shape
+            )
 
     def spelled(ref: Ref) -> str:
         return arguments.get(ref[0]) or _output_name(graph.nodes[ref[0]], ref[1])
@@ -52,7 +60,9 @@ def function_def(graph: Graph, original: Any, output_dtypes: list[int] | None = 
             proto.CopyFrom(node.proto)
             proto.attr.pop("_class", None)
             proto.input.extend(map(spelled, node.inputs))
-            proto.input.extend(f"^{name}" for name in dict.fromkeys(node.controls) if name not in arguments)
+            proto.input.extend(
+                f"^{name}" for name in dict.fromkeys(node.controls) if name not in arguments
+            )
     dtypes = output_dtypes or [argument.type for argument in original.signature.output_arg]
     for index, (ref, dtype) in enumerate(zip(graph.outputs, dtypes, strict=True)):
         signature.output_arg.add(name=f"zentf_result_{index}", type=dtype)

@@ -16,7 +16,9 @@ from .runner import Runner
 def install() -> None:
     atomic, interpolated = atomic_function.AtomicFunction, atomic_function.InterpolateRuntimeError
     call_flat, remove_function = atomic.call_flat, context.Context.remove_function
-    if len(inspect.signature(context.Context.call_function).parameters) != 4 or not hasattr(atomic, "children"):
+    if len(inspect.signature(context.Context.call_function).parameters) != 4 or not hasattr(
+        atomic, "children"
+    ):
         raise TypeError("functions are called in another way")
     runners: dict[bytes, tuple[Runner, list[tuple[int, Any]]] | None] = {}
     creating = threading.RLock()
@@ -25,10 +27,18 @@ def install() -> None:
         with creating:
             if function.name not in runners:
                 try:
-                    outputs = enumerate(each.dtype._handle_data for each in function.function_type.flat_outputs)
-                    runners[function.name] = Runner(function, args), [each for each in outputs if each[1]]
+                    outputs = enumerate(
+                        each.dtype._handle_data for each in function.function_type.flat_outputs
+                    )
+                    runners[function.name] = (
+                        Runner(function, args),
+                        [each for each in outputs if each[1]],
+                    )
                 except Exception as error:
-                    warn_once("rewrite", f"could not optimise a function ({brief(error)}); it runs unchanged")
+                    warn_once(
+                        "rewrite",
+                        f"could not optimise a function ({brief(error)}); it runs unchanged",
+                    )
                     runners[function.name] = None
             return runners[function.name]
 

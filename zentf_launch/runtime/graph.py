@@ -117,10 +117,16 @@ class Graph:
             loaded.append(node)
         return loaded
 
-    def _splice(self, traced: Any, inputs: Sequence[Ref], near: Node) -> tuple[list[Node], list[Ref]]:
+    def _splice(
+        self, traced: Any, inputs: Sequence[Ref], near: Node
+    ) -> tuple[list[Node], list[Ref]]:
         prefix = f"{near.name}/{next(_serial)}/"
-        placeholders = {tensor.op.name: ref for tensor, ref in zip(traced.inputs, inputs, strict=True)}
-        body = self.load(traced, (op for op in traced.get_operations() if op.name not in placeholders), prefix)
+        placeholders = {
+            tensor.op.name: ref for tensor, ref in zip(traced.inputs, inputs, strict=True)
+        }
+        body = self.load(
+            traced, (op for op in traced.get_operations() if op.name not in placeholders), prefix
+        )
         given = {prefix + name: ref for name, ref in placeholders.items()}
         for node in body:
             node.inputs = [given.get(ref[0], ref) for ref in node.inputs]
@@ -186,7 +192,9 @@ class Graph:
 
     def add(self, near: Node, op: str, inputs: Sequence[Ref], **attrs: Any) -> Ref:
         name = f"{near.name}/{op.strip('_')}_{next(_serial)}"
-        node = self.nodes[name] = Node(node_def_pb2.NodeDef(name=name, device=near.proto.device), [])
+        node = self.nodes[name] = Node(
+            node_def_pb2.NodeDef(name=name, device=near.proto.device), []
+        )
         self.become(node, op, inputs, **attrs)
         return name, 0
 
@@ -209,11 +217,16 @@ class Graph:
         while pending:
             if (name := pending.pop()) not in seen:
                 seen.add(name)
-                pending += [*(source for source, _ in self.nodes[name].inputs), *self.nodes[name].controls]
+                pending += [
+                    *(source for source, _ in self.nodes[name].inputs),
+                    *self.nodes[name].controls,
+                ]
         return seen
 
     def prune(self) -> None:
         """Drops what no output or effect needs."""
         effects = (n.name for n in self.nodes.values() if n.stateful and n.op != "ReadVariableOp")
-        needed = self.ancestors([*(name for name, _ in self.outputs), *self.control_outputs, *effects, *self.args])
+        needed = self.ancestors(
+            [*(name for name, _ in self.outputs), *self.control_outputs, *effects, *self.args]
+        )
         self.nodes = {name: node for name, node in self.nodes.items() if name in needed}

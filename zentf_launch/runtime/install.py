@@ -13,7 +13,10 @@ def _attempt(what: str, patch: Callable[[], None]) -> bool:
     try:
         patch()
     except Exception as error:
-        warn_once("patch", f"the hook does not fit this TensorFlow or Keras ({what}: {brief(error)}); that part runs unpatched")
+        warn_once(
+            "patch",
+            f"the hook does not fit this TensorFlow or Keras ({what}: {brief(error)}); that part runs unpatched",
+        )
         return False
     return True
 

@@ -50,17 +50,28 @@ def _varying(graph: Graph, sources: Collection[str]) -> set[str]:
 
 
 def _vet_node(graph: Graph, node: Node, varying: set[str], nested: bool) -> None:
-    if "Random" in node.op or "Rng" in node.op or "Multinomial" in node.op or "TruncatedNormal" in node.op:
+    if (
+        "Random" in node.op
+        or "Rng" in node.op
+        or "Multinomial" in node.op
+        or "TruncatedNormal" in node.op
+    ):
         raise Refusal(f"XLA's {node.op} gives another random stream")
     if node.op not in _constant_inputs():
         raise Refusal(f"XLA lacks {node.op}, or computes it differently")
     changing = [name in varying for name, _ in node.inputs]
     lookup = checks.is_row_lookup(graph, node)
     if not lookup and any(changing[at] for at in _constant_inputs()[node.op] if at < len(changing)):
-        raise Refusal(f"the shape of {node.op} depends on values, so it would compile again and again")
+        raise Refusal(
+            f"the shape of {node.op} depends on values, so it would compile again and again"
+        )
     if nested and (node.op == "Assert" or ((node.op in checks.CHECKED or lookup) and changing[1])):
         raise Refusal(f"XLA would skip the checks of {node.op} inside a loop or branch")
-    if node.op in ("FloorDiv", "FloorMod", "Pow") and changing[1] and node.tensors[0].dtype.is_integer:
+    if (
+        node.op in ("FloorDiv", "FloorMod", "Pow")
+        and changing[1]
+        and node.tensors[0].dtype.is_integer
+    ):
         raise Refusal(f"XLA would skip the checks of integer {node.op}")
     if node.op != "Const" and any(tensor.dtype in _UNSUPPORTED_DTYPES for tensor in node.tensors):
         raise Refusal("it holds strings or complex numbers")

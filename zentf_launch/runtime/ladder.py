@@ -53,7 +53,9 @@ class Ladder:
         if isinstance(challenger, Compiled):
             # The program carries on meanwhile. Not a daemon: exiting under the compiler crashes.
             arguments = (challenger, challenger.rehearsal(args))
-            thread = threading.Thread(target=self._compile, args=arguments, name="zentf-compile", daemon=False)
+            thread = threading.Thread(
+                target=self._compile, args=arguments, name="zentf-compile", daemon=False
+            )
             self._compiling = True
             thread.start()
         elif challenger:
@@ -69,7 +71,10 @@ class Ladder:
                 contest.record(program, seconds)
                 if winner := contest.winner():
                     verdict = "kept" if winner is contest.challenger else "dropped"
-                    note(self._subject, f"{contest.challenger.label} {verdict}: {contest.speed_up:.2f} times the speed of {contest.champion.label}")
+                    note(
+                        self._subject,
+                        f"{contest.challenger.label} {verdict}: {contest.speed_up:.2f} times the speed of {contest.champion.label}",
+                    )
                     self.champion, self._contest = winner, None
             elif self._steps and not self._compiling and self._spent >= self._steps[0].after:
                 self._climb(function, args)

@@ -27,7 +27,9 @@ class Options:
 
 def _read() -> Options:
     given = json.loads(os.environ.get("ZENTF_LAUNCH_RUNTIME", "{}"))
-    return Options(**{each.name: given[each.name] for each in fields(Options) if each.name in given})
+    return Options(
+        **{each.name: given[each.name] for each in fields(Options) if each.name in given}
+    )
 
 
 options = _read()

@@ -16,7 +16,9 @@ _LIBRARY = "libamdcpu_plugin.so"
 
 
 def _cannot_load(error: Exception) -> None:
-    mend = shlex.join([sys.executable, "-m", "pip", "install", "--force-reinstall", "--no-deps", "zentf"])
+    mend = shlex.join(
+        [sys.executable, "-m", "pip", "install", "--force-reinstall", "--no-deps", "zentf"]
+    )
     if "libgomp" in str(error):
         mend = "apt-get install libgomp1"
     problem = f"zentf cannot load ({brief(error)}); run {mend}"

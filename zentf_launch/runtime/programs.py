@@ -21,7 +21,9 @@ from .rewriting import Rewriter
 @cache
 def _without_plugin(executor_type: str | None, config: bytes) -> Any:
     proto = config_pb2.ConfigProto.FromString(config)
-    proto.graph_options.rewrite_options.use_plugin_optimizers = rewriter_config_pb2.RewriterConfig.OFF
+    proto.graph_options.rewrite_options.use_plugin_optimizers = (
+        rewriter_config_pb2.RewriterConfig.OFF
+    )
     return context.FunctionCallOptions(executor_type=executor_type, config_proto=proto)
 
 
@@ -31,7 +33,9 @@ class Program:
     def __init__(self, function: Any, label: str, registered: Registered | None = None) -> None:
         self.label, self.registered = label, registered
         self.name = registered.name if registered else function.name
-        self.outputs = registered.outputs if registered else len(function.function_type.flat_outputs)
+        self.outputs = (
+            registered.outputs if registered else len(function.function_type.flat_outputs)
+        )
         self.context = function._bound_context
         self.extra_args: list[Any] = []
         self.bypasses_plugin = False
@@ -42,7 +46,9 @@ class Program:
         if not self.bypasses_plugin:
             return context.call_function(self.name, inputs, self.outputs)
         usual = context.function_call_options
-        context.function_call_options = _without_plugin(usual.executor_type, usual.config_proto_serialized)
+        context.function_call_options = _without_plugin(
+            usual.executor_type, usual.config_proto_serialized
+        )
         try:
             return context.call_function(self.name, inputs, self.outputs)
         finally:
@@ -63,14 +69,20 @@ class Compiled(Program):
             raise jit.Refusal("it is heavy in convolutions")
         varying = jit.vet(function, graph, graph.args)
         self._written = {
-            at: tf.as_dtype(tf.__internal__.ops.get_resource_handle_data(handle).shape_and_type[0].dtype)
+            at: tf.as_dtype(
+                tf.__internal__.ops.get_resource_handle_data(handle).shape_and_type[0].dtype
+            )
             for at, handle in enumerate(function.graph.inputs)
             if handle.dtype == tf.resource and access_to(handle) != Access.READ
         }
-        self._checked = checks.add_checks(graph, varying, {graph.args[at]: dtype for at, dtype in self._written.items()})
+        self._checked = checks.add_checks(
+            graph, varying, {graph.args[at]: dtype for at, dtype in self._written.items()}
+        )
         graph.prune()
         original = function.cached_definition
-        dtypes = [each.type for each in original.signature.output_arg] + [tf.bool.as_datatype_enum] * self._checked
+        dtypes = [each.type for each in original.signature.output_arg] + [
+            tf.bool.as_datatype_enum
+        ] * self._checked
         definition = function_def(graph, original, dtypes)
         definition.attr["_XlaMustCompile"].b = True
         super().__init__(function, "XLA", Registered(definition, graph))
@@ -86,7 +98,9 @@ class Compiled(Program):
         copies = list(args)
         for at, dtype in self._written.items():
             value = tf.raw_ops.ReadVariableOp(resource=args[at], dtype=dtype)
-            copies[at] = tf.raw_ops.VarHandleOp(dtype=dtype, shape=value.shape, shared_name=context.anonymous_name())
+            copies[at] = tf.raw_ops.VarHandleOp(
+                dtype=dtype, shape=value.shape, shared_name=context.anonymous_name()
+            )
             tf.raw_ops.AssignVariableOp(resource=copies[at], value=value)
         return lambda: self.context.call_function(self.name, copies, self.outputs)
 
@@ -105,11 +119,18 @@ def rewritten(
     values: list[Any] = []
     if variables:
         handles = {graph.args[at]: handle for at, handle in variables.items()}
-        values = freezing.freeze(graph, function.cached_definition, handles, lambda names: watch([positions[name] for name in names]))
+        values = freezing.freeze(
+            graph,
+            function.cached_definition,
+            handles,
+            lambda names: watch([positions[name] for name in names]),
+        )
         rewriter.done += ["value computed once from frozen weights"] * len(values)
     if not rewriter.done:
         return Program(function, label), ""
     graph.prune()
-    program = Program(function, label, Registered(function_def(graph, function.cached_definition), graph))
+    program = Program(
+        function, label, Registered(function_def(graph, function.cached_definition), graph)
+    )
     program.extra_args = values
     return program, ", ".join(f"{count} x {edit}" for edit, count in Counter(rewriter.done).items())

@@ -32,7 +32,9 @@ def dispatcher(with_plugin: bool, *, optimise: bool = True) -> Dispatcher:
 class Rewriter:
     """`optimise=False` keeps only what answers depend on: repairs for the plugin, and AMP."""
 
-    def __init__(self, *, with_plugin: bool, optimise: bool = True, pure: bool = False, frozen: bool = False) -> None:
+    def __init__(
+        self, *, with_plugin: bool, optimise: bool = True, pure: bool = False, frozen: bool = False
+    ) -> None:
         self._dispatcher = dispatcher(with_plugin, optimise=optimise)
         self._restructures = optimise and (options.kernels != "off" or frozen)
         self._frozen = frozen

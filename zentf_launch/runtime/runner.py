@@ -46,29 +46,59 @@ class Runner:
         self._frozen: dict[int, Any] = {}
         self.thawed = False
         inputs = function.graph.inputs
-        self._dynamic = [at for at, x in enumerate(inputs) if x.dtype != tf.resource and not x.shape.is_fully_defined()]
+        self._dynamic = [
+            at
+            for at, x in enumerate(inputs)
+            if x.dtype != tf.resource and not x.shape.is_fully_defined()
+        ]
         self._access = {}
         if options.frozen_weights:
-            self._access = {at: effects.access_to(x) for at, x in enumerate(inputs) if x.dtype == tf.resource}
-        self._writes = [(at, access) for at, access in self._access.items() if access != Access.READ]
-        self._hands_off = "the program compiles it" if must_compile(function) else None if _cpu_only() else "there is a GPU"
+            self._access = {
+                at: effects.access_to(x) for at, x in enumerate(inputs) if x.dtype == tf.resource
+            }
+        self._writes = [
+            (at, access) for at, access in self._access.items() if access != Access.READ
+        ]
+        self._hands_off = (
+            "the program compiles it"
+            if must_compile(function)
+            else None
+            if _cpu_only()
+            else "there is a GPU"
+        )
         self._first = self._first_program(function, args)
         if self._hands_off or self._kernel_state:
-            note(self._subject, f"not compiled: {self._hands_off or f'{self._kernel_state} keeps state or a random stream'}")
+            note(
+                self._subject,
+                f"not compiled: {self._hands_off or f'{self._kernel_state} keeps state or a random stream'}",
+            )
 
     def _rewrite(self, function: Any, args: Sequence[Any] | None, with_plugin: bool) -> Program:
         freezes = args is not None and not (self.thawed or self._kernel_state)
-        handles = {at: args[at] for at, access in self._access.items() if args and freezes and access == Access.READ}
-        variables = writes.freezable(handles, [args[at] for at, _ in self._writes]) if args and handles else {}
+        handles = {
+            at: args[at]
+            for at, access in self._access.items()
+            if args and freezes and access == Access.READ
+        }
+        variables = (
+            writes.freezable(handles, [args[at] for at, _ in self._writes])
+            if args and handles
+            else {}
+        )
 
         def watch(positions: list[int]) -> None:
             self._frozen |= {at: variables[at] for at in positions}
             writes.watch(self, [variables[at] for at in positions])
 
         rewriter = Rewriter(with_plugin=with_plugin, pure=self._pure, frozen=bool(variables))
-        program, edits = rewritten(function, rewriter, "zentf" if with_plugin else "the kernels", variables, watch)
+        program, edits = rewritten(
+            function, rewriter, "zentf" if with_plugin else "the kernels", variables, watch
+        )
         program.bypasses_plugin = options.plugin_active and not with_plugin
-        note(self._subject, f"rerouted {edits}" if edits else "left alone: no rule beats its products")
+        note(
+            self._subject,
+            f"rerouted {edits}" if edits else "left alone: no rule beats its products",
+        )
         return program
 
     def _first_program(self, function: Any, args: Sequence[Any]) -> Program:
@@ -82,7 +112,9 @@ class Runner:
             return self._original
 
     def _give_up(self, error: Exception) -> None:
-        warn_once("rewrite", f"could not optimise {self._subject} ({brief(error)}); it runs unchanged")
+        warn_once(
+            "rewrite", f"could not optimise {self._subject} ({brief(error)}); it runs unchanged"
+        )
 
     def _once(self, key: str, build: Any) -> Any:
         """Ladders for different shapes share each program."""
@@ -120,7 +152,11 @@ class Runner:
         size = sum(len(each.cached_definition.node_def) for each in (function, *function.children))
         cost = _COMPILE_SECONDS + _COMPILE_SECONDS_PER_OP * size
         if self._original.bypasses_plugin and options.kernels != "off" and self._ops & _PLUGIN_OPS:
-            steps.append(Step(cost / 4, self._once("bypass", lambda f: self._rewrite(f, self._handles, False))))
+            steps.append(
+                Step(
+                    cost / 4, self._once("bypass", lambda f: self._rewrite(f, self._handles, False))
+                )
+            )
         if options.jit == "auto":
             steps.append(Step(cost, compiled))
         if self._first.registered and options.kernels == "auto" and options.amp != "casts":
@@ -144,7 +180,9 @@ class Runner:
         changed = program.registered or program.bypasses_plugin != self._original.bypasses_plugin
         if not changed or not (self._pure or never_started):
             # With the traced function's name, TensorFlow can add the program's own stack trace.
-            error._message = error.message.replace(program.name.decode(), self._original.name.decode())
+            error._message = error.message.replace(
+                program.name.decode(), self._original.name.decode()
+            )
             raise error
         outputs = self._original(args)
         self._give_up(error)
@@ -153,12 +191,19 @@ class Runner:
 
     def _run(self, function: Any, args: Sequence[Any]) -> Any:
         frozen = self._frozen
-        if frozen and (self.thawed or not all(map(operator.is_, map(args.__getitem__, frozen), frozen.values()))):
+        if frozen and (
+            self.thawed
+            or not all(map(operator.is_, map(args.__getitem__, frozen), frozen.values()))
+        ):
             self._thaw(function, args)
         shapes = tuple([args[at]._shape_tuple() for at in self._dynamic])
         if (ladder := self._ladders.get(shapes)) is None:
             full = len(self._ladders) >= _MOST_SHAPES
-            ladder = Ladder(self._subject, self._first, ()) if full else self._ladders.setdefault(shapes, self._new_ladder(function))
+            ladder = (
+                Ladder(self._subject, self._first, ())
+                if full
+                else self._ladders.setdefault(shapes, self._new_ladder(function))
+            )
         program, start = ladder.next(), perf_counter()
         try:
             outputs = program(args)
@@ -173,7 +218,9 @@ class Runner:
             return outputs
         return self._recover(ladder, program, failure, args) if failure else self._first(args)
 
-    def _record(self, ladder: Ladder, program: Program, seconds: float, function: Any, args: Sequence[Any]) -> None:
+    def _record(
+        self, ladder: Ladder, program: Program, seconds: float, function: Any, args: Sequence[Any]
+    ) -> None:
         try:
             # The first call is mostly set-up, which earns nothing.
             if program.has_run:

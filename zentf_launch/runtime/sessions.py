@@ -37,7 +37,11 @@ class _Twin:
                 continue
             seen.add(name)
             ours = isinstance(function, Registered)
-            found = function.context.get_function_def(function.name) if ours else function.cached_definition
+            found = (
+                function.context.get_function_def(function.name)
+                if ours
+                else function.cached_definition
+            )
             definition.library.function.append(found)
             functions += function.callees if ours else function.children
 
@@ -46,7 +50,11 @@ class _Twin:
         nodes = self._copy.load(self._source, operations)
         if rewrite:
             # Ops in a v1 loop or branch belong to a frame that new ops would have to join.
-            free = [node for node, op in zip(nodes, operations, strict=True) if op._control_flow_context is None]
+            free = [
+                node
+                for node, op in zip(nodes, operations, strict=True)
+                if op._control_flow_context is None
+            ]
             framed = any(op.type in ("Switch", "Enter") for op in operations)
             if framed:
                 self.with_plugin = False
@@ -62,24 +70,48 @@ class _Twin:
         for node in nodes:
             proto = definition.node.add()
             proto.CopyFrom(node.proto)
-            proto.input.extend([*(f"{name}:{index}" for name, index in node.inputs), *(f"^{name}" for name in node.controls)])
-            older |= {f"{name}:{index}": self.graph.get_tensor_by_name(f"{name}:{index}") for name, index in node.inputs if name not in new}
-            older |= {f"^{name}": self.graph.get_operation_by_name(name) for name in node.controls if name not in new}
+            proto.input.extend(
+                [
+                    *(f"{name}:{index}" for name, index in node.inputs),
+                    *(f"^{name}" for name in node.controls),
+                ]
+            )
+            older |= {
+                f"{name}:{index}": self.graph.get_tensor_by_name(f"{name}:{index}")
+                for name, index in node.inputs
+                if name not in new
+            }
+            older |= {
+                f"^{name}": self.graph.get_operation_by_name(name)
+                for name in node.controls
+                if name not in new
+            }
             node.proto.ClearField("attr")
         self._library(definition, list(self._copy.functions.values()))
         return definition, older
 
     def _import(self, definition: Any, older: dict[str, Any]) -> None:
         scoped = c_api_util.ScopedTFImportGraphDefOptions()
-        pywrap_tf_session.TF_ImportGraphDefOptionsSetValidateColocationConstraints(scoped.options, False)
+        pywrap_tf_session.TF_ImportGraphDefOptionsSetValidateColocationConstraints(
+            scoped.options, False
+        )
         for name, target in older.items():
             if name[0] == "^":
-                pywrap_tf_session.TF_ImportGraphDefOptionsRemapControlDependency(scoped.options, name[1:], target._c_op)
+                pywrap_tf_session.TF_ImportGraphDefOptionsRemapControlDependency(
+                    scoped.options, name[1:], target._c_op
+                )
             else:
                 op, _, index = name.rpartition(":")
-                pywrap_tf_session.TF_ImportGraphDefOptionsAddInputMapping(scoped.options, op, int(index), target._as_tf_output())
-        with c_api_util.tf_buffer(definition.SerializeToString()) as buffer, self.graph._c_graph.get() as c_graph:
-            results = pywrap_tf_session.TF_GraphImportGraphDefWithResults(c_graph, buffer, scoped.options)
+                pywrap_tf_session.TF_ImportGraphDefOptionsAddInputMapping(
+                    scoped.options, op, int(index), target._as_tf_output()
+                )
+        with (
+            c_api_util.tf_buffer(definition.SerializeToString()) as buffer,
+            self.graph._c_graph.get() as c_graph,
+        ):
+            results = pywrap_tf_session.TF_GraphImportGraphDefWithResults(
+                c_graph, buffer, scoped.options
+            )
             c_api_util.ScopedTFImportGraphDefResults(results)
         importer._ProcessNewOps(self.graph)
 
@@ -94,7 +126,9 @@ class _Twin:
         except Exception as error:
             if self.version < 0:
                 raise
-            warn_once("rewrite", f"could not optimise a Session ({brief(error)}); new ops run unchanged")
+            warn_once(
+                "rewrite", f"could not optimise a Session ({brief(error)}); new ops run unchanged"
+            )
             self._copy.nodes = before
             self._import(*self._definition(self._rewritten(operations, rewrite=False)))
         self._count += len(operations)
@@ -122,7 +156,10 @@ def _adopt(user: Any) -> _Twin | None:
     created = pywrap_tf_session.TF_NewSessionOptions(target=user._target, config=config)
     try:
         with twin.graph._c_graph.get() as c_graph:
-            replaced, user._session = user._session, pywrap_tf_session.TF_NewSessionRef(c_graph, created)
+            replaced, user._session = (
+                user._session,
+                pywrap_tf_session.TF_NewSessionRef(c_graph, created),
+            )
     finally:
         pywrap_tf_session.TF_DeleteSessionOptions(created)
     pywrap_tf_session.TF_CloseSession(replaced)
@@ -140,7 +177,10 @@ def install() -> None:
                 try:
                     user._zentf_twin = _adopt(user)
                 except Exception as error:
-                    warn_once("rewrite", f"could not optimise a Session ({brief(error)}); it runs unchanged")
+                    warn_once(
+                        "rewrite",
+                        f"could not optimise a Session ({brief(error)}); it runs unchanged",
+                    )
             elif (twin := user._zentf_twin) and twin.version != user._graph.version:
                 twin.catch_up()
         extend(user)

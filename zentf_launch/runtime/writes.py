@@ -23,7 +23,9 @@ def _identity(handle: Any) -> str:
 
 def freezable(handles: dict[int, Any], written: Iterable[Any]) -> dict[int, Any]:
     unsafe = _escaped | set(map(_identity, written))
-    return {at: handle for at, handle in handles.items() if _trusted and _identity(handle) not in unsafe}
+    return {
+        at: handle for at, handle in handles.items() if _trusted and _identity(handle) not in unsafe
+    }
 
 
 def watch(watcher: Any, handles: Iterable[Any]) -> None:
@@ -51,7 +53,9 @@ def accessed(handle: Any, access: Access) -> None:
 
 def _access_by_op(definition_name: str) -> Access:
     arguments = op_def_registry.get(definition_name).input_arg
-    takes_handle = any(each.type == tf.resource.as_datatype_enum or each.type_list_attr for each in arguments)
+    takes_handle = any(
+        each.type == tf.resource.as_datatype_enum or each.type_list_attr for each in arguments
+    )
     return access_by(definition_name) if takes_handle else Access.READ
 
 
@@ -84,5 +88,7 @@ def install() -> None:
     if not hasattr(tf.__internal__.EagerTensor, "_summarize_value"):
         raise TypeError("variables cannot be told apart")
     entries = {"TFE_Py_FastPathExecute": 1, "TFE_Py_Execute": 2, "TFE_Py_ExecuteCancelable": 2}
-    for name, wrapper in [(name, _watching(getattr(pywrap_tfe, name), at)) for name, at in entries.items()]:
+    for name, wrapper in [
+        (name, _watching(getattr(pywrap_tfe, name), at)) for name, at in entries.items()
+    ]:
         setattr(pywrap_tfe, name, wrapper)

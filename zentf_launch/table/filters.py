@@ -26,7 +26,13 @@ def _pattern(text: str) -> str:
 
 
 def _dtype(text: str) -> str:
-    spellings = {"fp32": "f32", "float32": "f32", "bfloat16": "bf16", "fp16": "f16", "float16": "f16"}
+    spellings = {
+        "fp32": "f32",
+        "float32": "f32",
+        "bfloat16": "bf16",
+        "fp16": "f16",
+        "float16": "f16",
+    }
     pattern = spellings.get(_pattern(text), _pattern(text))
     if not any(fnmatchcase(name, pattern) for name in ("f32", "bf16", "f16")):
         raise ValueError("f32, bf16, f16 or a pattern such as '*16'")
@@ -73,7 +79,9 @@ def matches_launch(match: Mapping[str, Any], facts: Mapping[str, Any]) -> bool:
     """`facts["program"]` holds every name that the program goes by."""
     for name, wanted in match.items():
         if name == "program":
-            fits = any(key == wanted or ("*" in wanted and fnmatchcase(key, wanted)) for key in facts[name])
+            fits = any(
+                key == wanted or ("*" in wanted and fnmatchcase(key, wanted)) for key in facts[name]
+            )
         elif name in ("tensorflow", "zentf"):
             # "2.21" covers 2.21.0 and 2.21.1, but not 2.210.
             fits = holds(wanted, facts[name]) or holds(f"{wanted}.*", facts[name])

@@ -87,7 +87,12 @@ class Parameter(NamedTuple):
 PARAMETERS = {
     parameter.name: parameter
     for parameter in (
-        Parameter("backend", "b", "auto, zentf, onednn or eigen", choice("auto", "zentf", "onednn", "eigen")),
+        Parameter(
+            "backend",
+            "b",
+            "auto, zentf, onednn or eigen",
+            choice("auto", "zentf", "onednn", "eigen"),
+        ),
         Parameter("algo", "a", "ZenDNN's matmul algorithm, by name or number", algorithm),
         Parameter("threads", "t", "compute threads for each instance", count),
         Parameter("inter_op", "io", "ops that may run at once", count),
@@ -95,10 +100,25 @@ PARAMETERS = {
         Parameter("allocator", "m", ", ".join(ALLOCATORS), choice(*ALLOCATORS)),
         Parameter("jit", "j", "XLA compilation: auto, on or off", switch),
         Parameter("kernels", "k", "matmul kernels and graph rewrites: auto, on or off", switch),
-        Parameter("matmul", "mm", f"kernel variant: {', '.join(MATMUL_VARIANTS)}", choice(*MATMUL_VARIANTS)),
-        Parameter("instances", "n", "copies to run; a table's applies under --mode throughput", count),
-        Parameter("precision", "p", "fp32, amp, bf16 or auto", choice("fp32", "amp", "bf16", "auto"), storable=False),
-        Parameter("frozen_weights", "fw", "the promise that weights stay fixed", boolean, False, False),
+        Parameter(
+            "matmul",
+            "mm",
+            f"kernel variant: {', '.join(MATMUL_VARIANTS)}",
+            choice(*MATMUL_VARIANTS),
+        ),
+        Parameter(
+            "instances", "n", "copies to run; a table's applies under --mode throughput", count
+        ),
+        Parameter(
+            "precision",
+            "p",
+            "fp32, amp, bf16 or auto",
+            choice("fp32", "amp", "bf16", "auto"),
+            storable=False,
+        ),
+        Parameter(
+            "frozen_weights", "fw", "the promise that weights stay fixed", boolean, False, False
+        ),
     )
 }
 _SPELLINGS = {

@@ -103,13 +103,17 @@ def parse_table(text: str, file: str) -> list[Entry]:
     if document and version not in (str(FORMAT), f"{FORMAT}.0"):
         newer = version and version.isdecimal() and int(version) > FORMAT
         step = "upgrade zentf-launch" if newer else f"begin the file with format = {FORMAT}"
-        raise LaunchError(f"table {file}, key format: found {version}, but this release reads {FORMAT}; {step}")
+        raise LaunchError(
+            f"table {file}, key format: found {version}, but this release reads {FORMAT}; {step}"
+        )
     entries: list[Entry] = []
     for key, value in document.items():
         if normal_key(key) == "format":
             continue
         if normal_key(key) != "entry" or not isinstance(value, list):
-            raise LaunchError(f"table {file}, key {key}: expected only format and [[entry]] sections")
+            raise LaunchError(
+                f"table {file}, key {key}: expected only format and [[entry]] sections"
+            )
         for number, raw in enumerate(value, len(entries) + 1):
             try:
                 entries.append(_entry(file, number, raw))

@@ -90,4 +90,6 @@ def store(file: str, entries: Sequence[dict[str, Any]]) -> None:
                 with contextlib.suppress(FileNotFoundError):
                     os.unlink(draft)
     except OSError as error:
-        raise LaunchError(f"cannot write {file}: {error.strerror}; name another with --table") from None
+        raise LaunchError(
+            f"cannot write {file}: {error.strerror}; name another with --table"
+        ) from None

@@ -1,0 +1,1 @@
+"""Finds the best settings for one program on one machine."""

@@ -26,7 +26,9 @@ def _wake(module: Any) -> None:
         __import__(f"{_PACKAGE}.runtime.install", fromlist=["imported"]).imported(module)
     except Exception as error:
         _WATCHED.clear()
-        print(f"zentf-run: warning: the hook failed ({error!r}); running unpatched", file=sys.stderr)
+        print(
+            f"zentf-run: warning: the hook failed ({error!r}); running unpatched", file=sys.stderr
+        )
 
 
 class _Loader:

@@ -40,12 +40,18 @@ CHECKED = frozenset(_CHECKS)
 def is_row_lookup(graph: Graph, node: Node) -> bool:
     """`x[i]`, the one slice whose size does not depend on the index."""
     masks = (node.attr(f"{name}_mask").i for name in ("shrink_axis", "ellipsis", "new_axis"))
-    return node.op == "StridedSlice" and tuple(masks) == (1, 0, 0) and graph.spec(node.inputs[1]).shape == [1]
+    return (
+        node.op == "StridedSlice"
+        and tuple(masks) == (1, 0, 0)
+        and graph.spec(node.inputs[1]).shape == [1]
+    )
 
 
 def is_assertion(node: Node) -> bool:
     """The branch that tf.debugging puts around an Assert. It returns its condition."""
-    return node.op == "If" and "AssertGuard" in node.name.rpartition("/")[2] and len(node.tensors) == 1
+    return (
+        node.op == "If" and "AssertGuard" in node.name.rpartition("/")[2] and len(node.tensors) == 1
+    )
 
 
 def _check(graph: Graph, node: Node, varying: set[str]) -> Ref | None:
@@ -87,5 +93,7 @@ def add_checks(graph: Graph, varying: set[str], written: dict[str, Any]) -> bool
         before.controls.append(old[0])
         graph.nodes[new[0]].controls.append(after.name)
         kept = graph.add(near, "SelectV2", [held, new, old], T=dtype)
-        graph.control_outputs.append(graph.add(near, "AssignVariableOp", [(name, 0), kept], dtype=dtype)[0])
+        graph.control_outputs.append(
+            graph.add(near, "AssignVariableOp", [(name, 0), kept], dtype=dtype)[0]
+        )
     return True

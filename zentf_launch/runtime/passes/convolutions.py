@@ -61,9 +61,13 @@ class _Chain:
             gamma, beta, mean, variance = others
             epsilon = self.graph.constant(node, node.attr("epsilon").f, _F32)
             self.add(self.op("Neg", mean))
-            self.multiply(self.op("Mul", gamma, self.op("Rsqrt", self.op("AddV2", variance, epsilon))))
+            self.multiply(
+                self.op("Mul", gamma, self.op("Rsqrt", self.op("AddV2", variance, epsilon)))
+            )
             self.add(beta)
-        elif node.op in ("BiasAdd", "AddV2", "Add", "Mul") or (node.op == "Sub" and node.inputs[0] == source):
+        elif node.op in ("BiasAdd", "AddV2", "Add", "Mul") or (
+            node.op == "Sub" and node.inputs[0] == source
+        ):
             if (vector := self.vector(others[0])) is None:
                 return False
             if node.op == "Mul":
@@ -76,7 +80,9 @@ class _Chain:
         return True
 
 
-def _uses_only_first_output(graph: Graph, node: Node, consumers: dict[str, list[Node | None]]) -> bool:
+def _uses_only_first_output(
+    graph: Graph, node: Node, consumers: dict[str, list[Node | None]]
+) -> bool:
     refs = [*graph.outputs, *(ref for use in consumers[node.name] if use for ref in use.inputs)]
     return all(index == 0 for name, index in refs if name == node.name)
 
@@ -95,14 +101,19 @@ def _absorb_padding(graph: Graph, conv: Node, window: list[int]) -> None:
     if amounts.op != "Const" or shape.rank != 4 or not shape[1:3].is_fully_defined():
         return
     strides = conv.attr("strides").list.i[1:3]
-    totals = [max(k - (size % step or step), 0) for size, k, step in zip(shape[1:3], window, strides, strict=True)]
+    totals = [
+        max(k - (size % step or step), 0)
+        for size, k, step in zip(shape[1:3], window, strides, strict=True)
+    ]
     same = [[0, 0], *([total // 2, total - total // 2] for total in totals), [0, 0]]
     if tf.make_ndarray(amounts.attr("value").tensor).tolist() == same:
         conv.inputs[0] = pad.inputs[0]
         conv.proto.attr["padding"].s = b"SAME"
 
 
-def _rebuild(chain: _Chain, last: Node, activation: Node | None, frozen: bool, onednn: bool) -> None:
+def _rebuild(
+    chain: _Chain, last: Node, activation: Node | None, frozen: bool, onednn: bool
+) -> None:
     graph, conv = chain.graph, chain.conv
     x, weights = conv.inputs
     kernel = graph.spec(weights).shape.as_list()
@@ -113,18 +124,30 @@ def _rebuild(chain: _Chain, last: Node, activation: Node | None, frozen: bool, o
     if chain.scale and into_weights:
         factor = chain.reshaped(chain.scale, *kernel[2:]) if depthwise else chain.scale
         weights = chain.op("Mul", weights, factor)
-    last.controls += [name for node in (conv, *chain.nodes) if node is not last for name in node.controls]
+    last.controls += [
+        name for node in (conv, *chain.nodes) if node is not last for name in node.controls
+    ]
     if onednn:
         attrs: dict[str, Any] = {name: conv.attr(name) for name in ("T", "strides", "padding")}
         fused = ["BiasAdd", *([activation.op] if activation else [])]
-        result = graph.add(conv, _ONEDNN_DEPTHWISE, [x, weights, shift], num_args=1, fused_ops=fused, _kernel="MklNameChangeOp", **attrs)
+        result = graph.add(
+            conv,
+            _ONEDNN_DEPTHWISE,
+            [x, weights, shift],
+            num_args=1,
+            fused_ops=fused,
+            _kernel="MklNameChangeOp",
+            **attrs,
+        )
         if activation:
             graph.become(activation, "Identity", activation.inputs, T=_F32)
     else:
         raw = graph.add(conv, conv.op, [x, weights], **conv.proto.attr)
         if chain.scale and not into_weights:
             inputs = [raw, chain.scale, shift, chain.filled(0.0), chain.filled(0.75)]
-            result = graph.add(conv, "FusedBatchNormV3", inputs, T=_F32, U=_F32, epsilon=0.25, is_training=False)
+            result = graph.add(
+                conv, "FusedBatchNormV3", inputs, T=_F32, U=_F32, epsilon=0.25, is_training=False
+            )
         else:
             result = chain.op("BiasAdd", raw, shift)
     graph.become(last, "Identity", [result], T=_F32)
@@ -140,23 +163,38 @@ def fold(graph: Graph, *, frozen: bool, onednn_depthwise: bool) -> list[str]:
     for conv in graph.find(*OPS):
         kernel, output = graph.spec(conv.inputs[1]), conv.tensors[0].shape
         usual = conv.attr("data_format").s != b"NCHW" and set(conv.attr("dilations").list.i) <= {1}
-        if not (usual and kernel.dtype == _F32 and kernel.shape.is_fully_defined() and output.rank == 4):
+        if not (
+            usual and kernel.dtype == _F32 and kernel.shape.is_fully_defined() and output.rank == 4
+        ):
             continue
         depthwise = conv.op != "Conv2D"
         # Fused kernels have no grouped convolution.
         if graph.spec(conv.inputs[0]).shape.with_rank(4)[-1] != kernel.shape[2]:
             continue
-        chain, last = _Chain(graph, conv, kernel.shape[3] * (kernel.shape[2] if depthwise else 1)), conv
+        chain, last = (
+            _Chain(graph, conv, kernel.shape[3] * (kernel.shape[2] if depthwise else 1)),
+            conv,
+        )
         while (node := only_use(last)) and _uses_only_first_output(graph, node, consumers):
             if not chain.absorb(node, (last.name, 0)):
                 break
             last = node
         # oneDNN's depthwise kernel is fast even where its other convolutions are not.
-        onednn = onednn_depthwise and depthwise and kernel.shape[3] == 1 and conv.attr("padding").s != b"EXPLICIT" and _has_onednn_depthwise()
+        onednn = (
+            onednn_depthwise
+            and depthwise
+            and kernel.shape[3] == 1
+            and conv.attr("padding").s != b"EXPLICIT"
+            and _has_onednn_depthwise()
+        )
         if chain.scale or onednn:
             _absorb_padding(graph, conv, kernel.shape.as_list()[:2])
             after = only_use(last)
-            activation = after if after and after.op in ("Relu", "Relu6") and after.inputs[0][0] == last.name else None
+            activation = (
+                after
+                if after and after.op in ("Relu", "Relu6") and after.inputs[0][0] == last.name
+                else None
+            )
             _rebuild(chain, last, activation, frozen, onednn)
             done.append(f"{conv.op} {'by oneDNN' if onednn else 'with batch norm folded'}")
     return done

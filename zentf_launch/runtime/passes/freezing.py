@@ -14,7 +14,20 @@ from ..emit import Registered, function_def
 from ..graph import Graph, Node
 
 _VIEWS = ("ReadVariableOp", "Identity", "Reshape", "Squeeze", "ExpandDims")
-_ARITHMETIC = ("AddV2", "Add", "Sub", "Mul", "RealDiv", "Neg", "Rsqrt", "Sqrt", "Exp", "Cast", "Transpose", "ConcatV2")
+_ARITHMETIC = (
+    "AddV2",
+    "Add",
+    "Sub",
+    "Mul",
+    "RealDiv",
+    "Neg",
+    "Rsqrt",
+    "Sqrt",
+    "Exp",
+    "Cast",
+    "Transpose",
+    "ConcatV2",
+)
 
 
 def _frontier(graph: Graph, variables: Mapping[str, Any]) -> list[Node]:
@@ -39,7 +52,11 @@ def _frontier(graph: Graph, variables: Mapping[str, Any]) -> list[Node]:
     def is_float(node: Node) -> bool:
         return bool(tf.as_dtype(_dtype(node)).is_floating)
 
-    leaving = (name for name in worked if any(use is None or use.name not in fixed for use in consumers[name]))
+    leaving = (
+        name
+        for name in worked
+        if any(use is None or use.name not in fixed for use in consumers[name])
+    )
     return [graph.nodes[name] for name in sorted(leaving) if is_float(graph.nodes[name])]
 
 
@@ -63,7 +80,9 @@ def freeze(graph: Graph, original: Any, variables: Mapping[str, Any], watch: Any
     setup.outputs, setup.control_outputs = [(node.name, 0) for node in frontier], []
     function = Registered(function_def(setup, original, list(map(_dtype, frontier))), setup)
     watch(setup.args)
-    values = function.context.call_function(function.name, [variables[name] for name in setup.args], function.outputs)
+    values = function.context.call_function(
+        function.name, [variables[name] for name in setup.args], function.outputs
+    )
     for node, value in zip(frontier, values, strict=True):
         shape = tf.compat.v1.AttrValue(shape=value.shape.as_proto())
         argument = graph.add(node, "Placeholder", [], dtype=value.dtype, shape=shape)

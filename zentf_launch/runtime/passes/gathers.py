@@ -17,9 +17,18 @@ def share_reads(graph: Graph) -> list[str]:
         uses = consumers[gather.inputs[0][0]]
         reads = [use for use in uses if use and use.op == "ReadVariableOp" and not use.controls]
         only_read = all(use and use.op in _READS for use in uses)
-        if reads and only_read and gather.inputs[0][0] in graph.args and not gather.attr("batch_dims").i:
+        if (
+            reads
+            and only_read
+            and gather.inputs[0][0] in graph.args
+            and not gather.attr("batch_dims").i
+        ):
             inputs = [(reads[0].name, 0), gather.inputs[1], graph.constant(gather, 0, tf.int32)]
-            types = {"Tparams": gather.attr("dtype"), "Tindices": gather.attr("Tindices"), "Taxis": tf.int32}
+            types = {
+                "Tparams": gather.attr("dtype"),
+                "Tindices": gather.attr("Tindices"),
+                "Taxis": tf.int32,
+            }
             consumers[gather.inputs[0][0]].remove(gather)
             graph.become(gather, "GatherV2", inputs, **types)
             done.append("ResourceGather from a shared read")

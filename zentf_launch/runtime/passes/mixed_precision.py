@@ -32,7 +32,10 @@ def cast_to_bf16(graph: Graph, nodes: Iterable[Node]) -> list[str]:
     done = []
     for node in nodes:
         if node.op in OPS and node.tensors[0].dtype == tf.float32:
-            inputs = [_rounded(graph, node, ref) if graph.spec(ref).dtype == tf.float32 else ref for ref in node.inputs]
+            inputs = [
+                _rounded(graph, node, ref) if graph.spec(ref).dtype == tf.float32 else ref
+                for ref in node.inputs
+            ]
             inner = graph.add(node, node.op, inputs, **node.proto.attr)
             graph.nodes[inner[0]].tensors = node.tensors
             done.append(f"{node.op} in bf16")

@@ -5,8 +5,6 @@ import os
 from collections.abc import Callable, Iterable
 from typing import Any
 
-
-
 from ...kernels.dispatch import Dispatcher
 from ...kernels.einsum import contraction
 from ...kernels.shapes import DTYPES, Product
@@ -17,7 +15,9 @@ Kernel = Callable[[Any, Any], Any]
 SHAPES_FILE = os.environ.get("ZENTF_LAUNCH_SHAPES")
 
 
-def _kernel(node: Node, a: Any, b: Any, dispatcher: Dispatcher) -> tuple[Product, Kernel, Any] | None:
+def _kernel(
+    node: Node, a: Any, b: Any, dispatcher: Dispatcher
+) -> tuple[Product, Kernel, Any] | None:
     """The product that the node amounts to, a function that computes it, and a key for that."""
     if node.op == "Einsum":
         found = contraction(node.attr("equation").s.decode(), a, b)
@@ -49,7 +49,9 @@ def reroute(graph: Graph, nodes: Iterable[Node], dispatcher: Dispatcher) -> list
         # A BatchMatMul of two matrices is a MatMul, and zentf takes only the latter.
         flat_batch = own.engine == "zentf" and node.op.startswith("Batch") and not product.batched
         if (route := own.route(product)) != "plain" or flat_batch:
-            result = graph.expand(node, (key, own.direction, own.implementation), kernel, node.inputs)
+            result = graph.expand(
+                node, (key, own.direction, own.implementation), kernel, node.inputs
+            )
             done.append(f"{node.op} by {route}")
             graph.become(node, "Identity", [result], T=a.dtype)
         record(own, product)

@@ -1,0 +1,129 @@
+import csv
+import io
+import json
+import random
+import signal
+import subprocess
+import sys
+
+import psutil
+import pytest
+from rich.console import Console
+from support import BIN, PROGRAMS, eventually, is_gone, needs_two_cores, plan_for, run
+
+from zentf_launch.bench import report
+from zentf_launch.bench.cases import Case
+from zentf_launch.bench.contenders import Contender
+from zentf_launch.bench.results import Measurement
+from zentf_launch.bench.scripts import same_text
+from zentf_launch.bench.statistics import compare
+
+
+def comparison(seed, slowdown):
+    """The machine's speed drifts by 30% between rounds, and by 8% within one."""
+    rng = random.Random(seed)
+    drift = [rng.lognormvariate(0, 0.3) for _ in range(10)]
+    return compare(
+        *(
+            [each * factor * rng.lognormvariate(0, 0.08) for each in drift]
+            for factor in (1, slowdown)
+        )
+    )
+
+
+def test_equal_contenders_show_no_difference():
+    assert sum(comparison(seed, 1).verdict != "no clear difference" for seed in range(400)) <= 20
+
+
+def test_a_planted_slowdown_is_found():
+    found = [comparison(seed, 1.4) for seed in range(100)]
+    assert all(each.verdict == "slower" for each in found)
+    assert sum(each.low <= 1 / 1.4 <= each.high for each in found) >= 95
+
+
+def test_too_few_rounds_prove_nothing():
+    assert compare([2] * 5, [1] * 5).verdict == "no clear difference"
+
+
+@pytest.mark.parametrize(
+    ("found", "same"),
+    [
+        ("loss 0.50001 label 1000", True),
+        ("loss 0.6 label 1000", False),
+        ("loss 0.5 label 1001", False),
+        ("loss nan label 1000", False),
+    ],
+)
+def test_printed_answers_are_compared_to_rounding(found, same):
+    assert same_text("loss 0.5 label 1000", found, 2e-3) is same
+
+
+def test_a_users_text_stays_text():
+    result = Measurement(Case("=[/b],x"), Contender("plain", plan_for()), samples=[1], rounds=[1])
+    rows, text = [result.row(result)], io.StringIO()
+    report.write_csv(text, rows, {})
+    assert next(csv.DictReader(io.StringIO(text.getvalue())))["model"] == "'=[/b],x"
+    console = Console(file=io.StringIO(), width=120)
+    report.draw(console, rows, "")
+    assert "=[/b],x" in console.file.getvalue()
+
+
+def statuses(*words):
+    shown = json.loads(run("zentf-bench", "--json", "--quick", "--rounds", "1", *words).stdout)
+    assert (
+        shown["format"],
+        bool(shown["machine"]["cpu"]),
+        bool(shown["versions"]["tensorflow"]),
+    ) == (1, True, True)
+    assert all((row["ratio"] is None) == (row["status"] != "ok") for row in shown["results"])
+    return [(row["contender"], row["status"]) for row in shown["results"]]
+
+
+def test_amds_settings_are_wrong_on_training(plugin_python):
+    found = statuses(
+        "--python", plugin_python, "--contenders", "amd-threads", "--batch", "16", "train_mlp"
+    )
+    assert found == [("plain", "ok"), ("launcher", "ok"), ("amd-threads", "wrong")]
+
+
+@needs_two_cores
+def test_a_script_that_crashes_hangs_or_differs_is_a_row(tmp_path):
+    (script := tmp_path / "job.py").write_text("""
+import os, sys, time
+hook = os.environ.get("ZENTF_LAUNCH_RUNTIME", "")
+if '"frozen_weights":true' in hook: sys.exit("no")
+if '"amp":"' in hook: time.sleep(100)
+print(sys.argv[1], "ZENTF_INSTANCE" in os.environ)
+""")
+    found = statuses(
+        "--contenders", "frozen,force-amp", "--instances", "2", "--timeout", "5", script, "--", "x"
+    )
+    assert [status for _, status in found] == ["ok", "ok", "crash", "timeout", "wrong"]
+
+
+def test_model_files_of_each_kind(tmp_path):
+    run(sys.executable, PROGRAMS / "model_files.py", tmp_path)
+    assert statuses(tmp_path / "saved", "--input-shape", "2x5x8") == [
+        ("plain", "ok"),
+        ("launcher", "ok"),
+    ]
+
+
+@pytest.mark.parametrize("name", ["broken.keras", "model.onnx"])
+def test_a_bad_model_file_is_named(tmp_path, name):
+    (tmp_path / name).write_text("junk")
+    done = run("zentf-bench", tmp_path / name, status=2)
+    assert [name in line for line in done.stderr.splitlines()] == [True]
+
+
+def test_ctrl_c_leaves_no_process():
+    with subprocess.Popen([BIN / "zentf-bench", "--quick", "mlp"]) as bench:
+
+        def once_one_is_stopped():
+            children = psutil.Process(bench.pid).children(recursive=True)
+            return any(child.status() == psutil.STATUS_STOPPED for child in children) and children
+
+        children = eventually(once_one_is_stopped, 120)
+        bench.send_signal(signal.SIGINT)
+        assert bench.wait(30) == 130
+    eventually(lambda: all(is_gone(child.pid) for child in children))

@@ -1,0 +1,134 @@
+"""The hook in real processes. Where a workaround exists, a test also shows the upstream fault."""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+from support import PROGRAMS, REPOSITORY, run
+
+from zentf_launch import probe
+
+DENSE = """
+import tensorflow as tf
+from tensorflow.python.eager import context
+w = tf.Variable(tf.ones((8, 8)))
+context.enable_run_metadata()
+tf.function(lambda x: tf.nn.relu(tf.nn.bias_add(x @ w, w[0])))(tf.ones((4, 8)))
+print(*(node.op for graph in context.export_run_metadata().function_graphs for node in graph.post_optimization_graph.node))
+"""
+
+
+def test_force_amp_computes_in_bf16(target):
+    found = json.loads(
+        run("zentf-run", *target, "--force-amp", PROGRAMS / "precision.py").stdout.splitlines()[-1]
+    )
+    assert all(5e-4 < error < 3e-2 for error in found["errors"])
+    assert found["dtypes"] == ["float32"]
+
+
+def test_hot_functions_are_tried_under_xla_unless_the_user_refuses():
+    assert "times the speed of" in run("zentf-run", "-v", PROGRAMS / "hot_loops.py").stderr
+
+
+def test_the_hook_reaches_a_child_process():
+    child = "import sys, tensorflow; print('_zentf_launch.runtime.functions' in sys.modules)"
+    assert run("zentf-run", "sh", "-c", '"$0" -c "$1"', sys.executable, child).stdout == "True\n"
+
+
+def test_an_unused_plugin_no_longer_turns_off_fusion(plugin_python):
+    assert (
+        "_FusedMatMul"
+        not in run(plugin_python, "-c", DENSE, env={"TF_ENABLE_ONEDNN_OPTS": "0"}).stdout
+    )
+    assert (
+        "_FusedMatMul"
+        in run("zentf-run", "--python", plugin_python, "--backend", "eigen", "-c", DENSE).stdout
+    )
+
+
+def test_a_plugin_that_cannot_load_does_not_stop_the_program(tmp_path):
+    (plugins := tmp_path / "site-packages" / "tensorflow-plugins").mkdir(parents=True)
+    (plugins / "libamdcpu_plugin.so").write_bytes(b"\x7fELF")
+    code = "import os; os.environ['TF_ENABLE_ZENDNN_OPTS'] = '1'; import tensorflow; print('ran')"
+    done = run("zentf-run", "-c", code, env={"PYTHONPATH": str(plugins.parent)})
+    assert done.stdout == "ran\n"
+    assert done.stderr.count("zentf cannot load") == 1
+
+
+def test_no_reference_convolution_runs():
+    code = """
+import tensorflow as tf
+def both(x): return tf.nn.depthwise_conv2d(tf.nn.conv2d(x, x[:, :1, :, :] * tf.ones((3, 3, 16, 16)), 1, "SAME"), tf.ones((3, 3, 16, 1)), [1] * 4, "SAME")
+print(tf.function(both)(tf.ones((1, 16, 16, 16))).shape)
+"""
+    log = run("zentf-run", "-c", code, env={"ONEDNN_VERBOSE": "1"}).stdout
+    assert "(1, 16, 16, 16)" in log
+    assert "convolution,ref" not in log
+
+
+def checks(*options, status, **env):
+    shown = json.loads(
+        run("zentf-info", "--check", "--json", *options, status=status, env=env).stdout
+    )
+    return {check["name"]: check for check in shown["checks"]}
+
+
+def test_the_doctor_passes(target):
+    found = checks(*target, status=0)
+    assert len(found) == 5
+    assert ("_Zen" in found["Zen kernels run"]["detail"]) == ("zentf" in target)
+
+
+def test_the_doctor_names_the_weight_caches(plugin_python):
+    caches = {"ZENDNNL_MATMUL_WEIGHT_CACHE": "1", "ZENDNNL_CONV_WEIGHT_CACHE": "1"}
+    stale = checks("--python", plugin_python, "--backend", "zentf", status=1, **caches)[
+        "updated weights are used"
+    ]
+    assert not stale["passed"]
+    assert all(name in stale["detail"] for name in caches)
+
+
+def test_zentf_rejects_broadcasting_without_the_hook(plugin_python):
+    code = "import tensorflow as tf; tf.function(tf.matmul)(tf.ones((2, 1, 8, 8)), tf.ones((1, 3, 8, 8)))"
+    done = run(
+        "zentf-run",
+        "--python",
+        plugin_python,
+        "--vendor-settings",
+        "--threads",
+        probe().threads,
+        "-c",
+        code,
+        status=None,
+    )
+    assert "_ZenBatchMatMul" in done.stderr
+    assert done.returncode == 1
+
+
+def test_the_installed_package_is_whole_and_has_one_top_level_name(tmp_path):
+    source = tmp_path / "source"
+    shutil.copytree(
+        REPOSITORY,
+        source,
+        ignore=shutil.ignore_patterns(".*", "*.egg-info", "build", "__pycache__"),
+    )
+    site = tmp_path / "site"
+    installed = run(
+        sys.executable, "-m", "pip", "install", "--no-deps", "--target", site, source, status=None
+    )
+    if installed.returncode and "build dependencies" in installed.stdout + installed.stderr:
+        pytest.skip("pip cannot fetch setuptools")
+    assert {path.name for path in site.iterdir() if "-" not in path.name} == {"bin", "zentf_launch"}
+    code = f"import sys; sys.path.insert(0, {str(site)!r}); from zentf_launch.cli.run import main; main()"
+    model = (
+        "-c",
+        f"import sys; sys.path.insert(0, {str(site)!r}); import zentf_launch.models.benchmarks.__main__",
+        "train_mlp",
+        "--seconds",
+        "0",
+    )
+    done = run(sys.executable, "-c", code, "-v", *model, cwd=tmp_path)
+    assert str(Path(site, "zentf_launch", "runtime", "bootstrap")) in done.stderr
+    assert "step: " in done.stderr

@@ -1,0 +1,111 @@
+import itertools
+import json
+import random
+import signal
+import subprocess
+
+import pytest
+from support import BIN, eventually, run
+
+from zentf_launch.tuner.search import Search, Trial
+
+CHOICES = {"jit": ["on", "off"], "threads": [1, 2, 4], "allocator": ["system", "jemalloc"]}
+SPACE = [lambda best, name=name: [{name: value} for value in CHOICES[name]] for name in CHOICES]
+
+
+class Planted:
+    def __init__(self, seed, effects, noise):
+        self.random, self.effects, self.noise, self.runs = random.Random(seed), effects, noise, 0
+
+    def gain(self, settings):
+        self.runs += 1
+        gain = self.random.lognormvariate(0, self.noise)
+        for setting in settings.items():
+            gain *= self.effects.get(setting, 0.8 if self.effects else 1)
+        return gain
+
+    def trial(self, settings, best):
+        return Trial(settings, "ok", self.gain(settings))
+
+    def pairs(self, settings):
+        return (self.gain(settings) for _ in itertools.count())
+
+
+def winner(objective):
+    search = Search(budget=1000)
+    best = search.best(objective, SPACE)
+    return best if best and search.confirm(objective, best).verdict == "faster" else None
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_it_finds_a_planted_optimum(seed):
+    assert winner(
+        Planted(seed, {("threads", 2): 1.4, ("threads", 1): 1.1, ("jit", "off"): 1.3}, 0.03)
+    ) == {"jit": "off", "threads": 2}
+
+
+def test_pure_noise_wins_no_more_often_than_the_sign_test_allows():
+    assert sum(winner(Planted(seed, {}, 0.15)) is not None for seed in range(500)) <= 5
+
+
+def test_the_budget_ends_the_search():
+    objective = Planted(0, {}, 0.1)
+    search = Search(budget=5, clock=lambda: objective.runs)
+    search.best(objective, SPACE)
+    assert (objective.runs, search.cut_short) == (4, True)
+
+
+SCRIPT = """
+import json, os, sys, time
+hook = json.loads(os.environ["ZENTF_LAUNCH_RUNTIME"])
+with open("runs", "a") as file: print(hook["jit"], hook["kernels"], file=file)
+if hook["jit"] == "on": sys.exit("broken")
+if hook["kernels"] == "off" and os.path.exists("hang"): time.sleep(100)
+print("answer", 2 if hook["kernels"] == "off" else 1)
+print("cost", 0.1 if hook["kernels"] == "off" else float(sys.argv[1]) if hook["jit"] == "off" else 1)
+"""
+TUNE = ("--search", "jit,kernels", "--metric", r"cost (\S+)", "--check", r"answer (\d)")
+
+
+@pytest.fixture
+def script(tmp_path, own_home):
+    (tmp_path / "job.py").write_text(SCRIPT)
+    return tmp_path / "job.py"
+
+
+@pytest.mark.parametrize("options", [["job.py", "0.5"], ["--maximize", "job.py", "2"]])
+def test_the_next_launch_uses_the_winner(script, own_home, options):
+    done = run("zentf-tune", *TUNE, *options, cwd=script.parent)
+    assert "many times" in done.stderr.splitlines()[0]
+    assert "jit=on: crash" in done.stderr
+    assert "kernels=off: wrong" in done.stderr
+    assert run("zentf-run", script, "0.25", cwd=script.parent).stdout == "answer 1\ncost 0.25\n"
+    assert json.loads(run("zentf-run", "--json", script).stdout)["table"]["file"] == str(own_home)
+    assert json.loads(run("zentf-run", "--json", "-c", "pass").stdout)["table"] is None
+
+
+def test_without_a_winner_nothing_is_written(script, own_home):
+    (script.parent / "hang").touch()
+    done = run("zentf-tune", *TUNE, "job.py", "1", cwd=script.parent)
+    assert "kernels=off: timeout" in done.stderr
+    assert "nothing was stored" in done.stdout
+    assert not own_home.exists()
+
+
+def test_ctrl_c_keeps_the_finished_trials(script):
+    (script.parent / "hang").touch()
+    runs = script.parent / "runs"
+    with subprocess.Popen([BIN / "zentf-tune", *TUNE, "job.py", "0.5"], cwd=script.parent) as tuner:
+        eventually(lambda: runs.exists() and "off off" in runs.read_text())
+        tuner.send_signal(signal.SIGINT)
+        assert tuner.wait(30) == 130
+    runs.unlink(), (script.parent / "hang").unlink()
+    assert "Stored jit=off" in run("zentf-tune", *TUNE, "job.py", "0.5", cwd=script.parent).stdout
+    assert "on auto" not in runs.read_text()
+
+
+def test_a_real_model_and_its_shapes(own_home):
+    done = run("zentf-tune", "mlp", "--batch", "2", "--shapes", "--search", "kernels")
+    assert "2 product(s) with static shapes" in done.stderr
+    assert "kernels=off" in done.stdout
+    assert not any(word in done.stdout for word in ("crash", "wrong"))

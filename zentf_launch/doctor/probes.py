@@ -1,0 +1,72 @@
+"""Short real computations, run as a program under the plan. Each prints one line of JSON."""
+
+import json
+import os
+import tempfile
+import timeit
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+MARK = "zentf-probe "
+_rng = np.random.default_rng(0)
+
+
+def _noise(*shape: int) -> Any:
+    return _rng.standard_normal(shape, dtype=np.float32)
+
+
+def _error(found: Any, wanted: Any) -> float:
+    return float(np.abs(np.asarray(found) - wanted).max() / np.abs(wanted).max())
+
+
+def _traced(function: Any) -> Any:
+    return tf.function(function, autograph=False)
+
+
+def weights() -> float:
+    x, matrix = _noise(2, 8, 8, 128), tf.Variable(_noise(128, 128))
+    rows, kernel = x.reshape(-1, 128), tf.Variable(_noise(1, 1, 128, 32))
+    product = _traced(lambda x: x @ matrix)
+    convolution = _traced(lambda x: tf.nn.conv2d(x, kernel, 1, "SAME"))
+    product(rows), convolution(x)
+    for variable in (matrix, kernel):
+        variable.assign_add(_noise(*variable.shape))
+    return max(
+        _error(product(rows), rows @ matrix.numpy()),
+        _error(convolution(x), x @ kernel.numpy()[0, 0]),
+    )
+
+
+def broadcasting() -> float:
+    pairs = [(_noise(3, 16, 8), _noise(8, 4)), (_noise(2, 1, 16, 8), _noise(1, 3, 8, 4))]
+    return max(_error(_traced(tf.matmul)(a, b), a @ b) for a, b in pairs)
+
+
+def convolution() -> float:
+    """Its time over that of a product with as many operations."""
+
+    def seconds(operation: Any, *shapes: tuple[int, ...]) -> float:
+        function, inputs = _traced(operation), [tf.constant(_noise(*shape)) for shape in shapes]
+        return min(timeit.repeat(lambda: function(*inputs), number=1, repeat=4))
+
+    convolved = seconds(lambda x, w: tf.nn.conv2d(x, w, 1, "SAME"), (1, 40, 40, 64), (3, 3, 64, 64))
+    return convolved / seconds(tf.matmul, (1600, 576), (576, 64))
+
+
+def saving() -> float:
+    model, x = tf.keras.Sequential([tf.keras.Input((4,)), tf.keras.layers.Dense(3)]), _noise(2, 4)
+    with tempfile.TemporaryDirectory() as folder:
+        model.save_weights(os.path.join(folder, "model.weights.h5"))
+        model.save(path := os.path.join(folder, "model.keras"))
+        return _error(tf.keras.models.load_model(path)(x), np.asarray(model(x)))
+
+
+if __name__ == "__main__":
+    for probe in (weights, broadcasting, convolution, saving):
+        try:
+            outcome: float | str = probe()
+        except Exception as error:
+            outcome = f"{type(error).__name__}: {' '.join(str(error).split())[:160]}"
+        print(f"\n{MARK}{json.dumps([probe.__name__, outcome])}", flush=True)
