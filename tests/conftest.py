@@ -60,7 +60,7 @@ def plugin_python():
 
 @pytest.fixture(scope="session", params=["newest", "plugin"])
 def target(request):
-    """The options that select each real environment. The plugin is forced, as the CPU may be Intel's."""
+    """The options for each real environment. The plugin is forced, as the CPU may be Intel's."""
     if request.param == "newest":
         return ["--python", sys.executable]
     return ["--python", request.getfixturevalue("plugin_python"), "--backend", "zentf"]

@@ -42,7 +42,7 @@ needs_two_cores = pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="n
 
 
 def run(*command, env=None, status=0, timeout=300, **options):
-    """A command of this package, or any other. Checks its status, and that it shows no traceback."""
+    """One of our commands, or any other. Checks its status, and that it shows no traceback."""
     first = BIN / command[0] if str(command[0]).startswith("zentf-") else command[0]
     done = subprocess.run(
         [first, *map(str, command[1:])],
@@ -112,7 +112,8 @@ def sysfs(layout):
     """The files that describe a topology."""
     system = "sys/devices/system"
     files = {
-        "proc/cpuinfo": f"processor: 0\nvendor_id: AuthenticAMD\ncpu family: 25\nmodel: 1\nmodel name: AMD EPYC\nflags: {AVX2}",
+        "proc/cpuinfo": "processor: 0\nvendor_id: AuthenticAMD\ncpu family: 25\nmodel: "
+        "1\nmodel name: AMD EPYC\nflags: {AVX2}",
         f"{system}/cpu/online": format_list(layout.online),
     }
     lists = {

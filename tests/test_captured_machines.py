@@ -60,7 +60,7 @@ def test_cpuinfo(tmp_path, name, wanted):
         assert cpu.dtypes["bf16"] == (True, True, BF16[kind])
     else:
         assert cpu.dtypes["bf16"].inference is (
-            None if kind.startswith(("power", "arrowlake")) else False
+            None if kind.startswith("power") else "avx_ne_convert" in cpu.flags
         )
     has_f16 = kind in ("sapphirerapids", "graviton2", "graviton3", "neoverse")
     assert (cpu.dtypes["f16"].training, cpu.dtypes["f8_e4m3"].inference) == (

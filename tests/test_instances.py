@@ -55,7 +55,8 @@ def test_a_flood_loses_and_mixes_no_lines():
     [("exit 3", 3, "exited with status 3"), ("kill -9 $$", 137, "was ended by signal 9")],
 )
 def test_the_first_failure_stops_even_a_deaf_instance(tmp_path, ending, status, says):
-    script = f"""if [ $ZENTF_INSTANCE = 0 ]; then trap '' TERM; echo kept; touch ready; while :; do echo flood >&2; done
+    script = f"""if [ $ZENTF_INSTANCE = 0 ]; then trap '' TERM; echo kept; touch ready
+    while :; do echo flood >&2; done
     else until [ -e ready ]; do sleep 0.05; done; {ending}; fi"""
     done = run(*TWO, "sh", "-c", script, cwd=tmp_path, status=status)
     assert done.stdout == "[0] kept\n"
@@ -101,7 +102,10 @@ def test_as_pid_1_it_hands_over_the_terminal():
 
 def test_no_home_and_a_read_only_file_system():
     permitted("unshare", "--mount", "mount", "-o", "remount,bind,ro", "/")
-    script = f"mount -o remount,bind,ro / && exec env -i HOME=/nonexistent {BIN}/zentf-run -q --instances 2 -c 'print(1)'"
+    script = (
+        f"mount -o remount,bind,ro / && exec env -i HOME=/nonexistent {BIN}/zentf-run -q "
+        "--instances 2 -c 'print(1)'"
+    )
     assert sorted(run("unshare", "--mount", "sh", "-c", script).stdout.splitlines()) == [
         "[0] 1",
         "[1] 1",
@@ -139,7 +143,8 @@ def test_a_real_quota(one_cpu_cgroup):
     shown = run(
         "sh",
         "-c",
-        f"echo $$ > {one_cpu_cgroup}/cgroup.procs; exec {BIN}/zentf-run printenv TF_NUM_INTRAOP_THREADS",
+        f"echo $$ > {one_cpu_cgroup}/cgroup.procs; exec {BIN}/zentf-run printenv "
+        "TF_NUM_INTRAOP_THREADS",
     )
     assert shown.stdout == "1\n"
 

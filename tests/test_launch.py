@@ -102,7 +102,10 @@ def test_precedence_of_flag_set_and_variables():
 
 
 def test_the_launch_path_stays_light():
-    code = "import sys; from zentf_launch.cli.run import main; main(['--dry-run']); print(*sys.modules, file=sys.stderr)"
+    code = (
+        "import sys; from zentf_launch.cli.run import main; main(['--dry-run']); "
+        "print(*sys.modules, file=sys.stderr)"
+    )
     loaded = set(run(sys.executable, "-c", code).stderr.split())
     assert not loaded & {
         "tensorflow",
@@ -151,7 +154,10 @@ def test_exports_are_quoted(tmp_path):
     ("language", "zentf"), [("", "0"), ("python", "0"), ("c++", "1"), ("java", "1")]
 )
 def test_the_setup_script(language, zentf):
-    script = f"set -eu; source {BIN}/zentf_env_setup.sh {language}; sh -c 'echo child $TF_ENABLE_ZENDNN_OPTS'"
+    script = (
+        f"set -eu; source {BIN}/zentf_env_setup.sh {language}; "
+        "sh -c 'echo child $TF_ENABLE_ZENDNN_OPTS'"
+    )
     lines = run("bash", "-c", script).stdout.splitlines()
     assert f"TF_ENABLE_ZENDNN_OPTS={zentf}" in lines
     assert lines[-1] == f"child {zentf}"

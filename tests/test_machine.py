@@ -91,7 +91,8 @@ def test_efficiency_cores(tmp_path, files):
         (
             {
                 "proc/self/cgroup": "3:cpu,cpuacct:/docker/id",
-                "proc/self/mountinfo": r"1 0 0:1 /docker/id /my\040cg rw - cgroup cgroup rw,cpu,cpuacct",
+                "proc/self/mountinfo": r"1 0 0:1 /docker/id /my\040cg rw - cgroup cgroup "
+                "rw,cpu,cpuacct",
                 "my cg/cpu.cfs_quota_us": 150000,
                 "my cg/cpu.cfs_period_us": 50000,
             },

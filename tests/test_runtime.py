@@ -16,7 +16,8 @@ from tensorflow.python.eager import context
 w = tf.Variable(tf.ones((8, 8)))
 context.enable_run_metadata()
 tf.function(lambda x: tf.nn.relu(tf.nn.bias_add(x @ w, w[0])))(tf.ones((4, 8)))
-print(*(node.op for graph in context.export_run_metadata().function_graphs for node in graph.post_optimization_graph.node))
+for graph in context.export_run_metadata().function_graphs:
+    print(*(node.op for node in graph.post_optimization_graph.node))
 """
 
 
@@ -60,7 +61,9 @@ def test_a_plugin_that_cannot_load_does_not_stop_the_program(tmp_path):
 def test_no_reference_convolution_runs():
     code = """
 import tensorflow as tf
-def both(x): return tf.nn.depthwise_conv2d(tf.nn.conv2d(x, x[:, :1, :, :] * tf.ones((3, 3, 16, 16)), 1, "SAME"), tf.ones((3, 3, 16, 1)), [1] * 4, "SAME")
+def both(x):
+    x = tf.nn.conv2d(x, tf.ones((3, 3, 16, 16)), 1, "SAME")
+    return tf.nn.depthwise_conv2d(x, tf.ones((3, 3, 16, 1)), [1] * 4, "SAME")
 print(tf.function(both)(tf.ones((1, 16, 16, 16))).shape)
 """
     log = run("zentf-run", "-c", code, env={"ONEDNN_VERBOSE": "1"}).stdout
@@ -91,7 +94,10 @@ def test_the_doctor_names_the_weight_caches(plugin_python):
 
 
 def test_zentf_rejects_broadcasting_without_the_hook(plugin_python):
-    code = "import tensorflow as tf; tf.function(tf.matmul)(tf.ones((2, 1, 8, 8)), tf.ones((1, 3, 8, 8)))"
+    code = (
+        "import tensorflow as tf; tf.function(tf.matmul)(tf.ones((2, 1, 8, 8)), tf.ones((1, 3, "
+        "8, 8)))"
+    )
     done = run(
         "zentf-run",
         "--python",
@@ -121,10 +127,14 @@ def test_the_installed_package_is_whole_and_has_one_top_level_name(tmp_path):
     if installed.returncode and "build dependencies" in installed.stdout + installed.stderr:
         pytest.skip("pip cannot fetch setuptools")
     assert {path.name for path in site.iterdir() if "-" not in path.name} == {"bin", "zentf_launch"}
-    code = f"import sys; sys.path.insert(0, {str(site)!r}); from zentf_launch.cli.run import main; main()"
+    code = (
+        f"import sys; sys.path.insert(0, {str(site)!r}); from zentf_launch.cli.run import main; "
+        "main()"
+    )
     model = (
         "-c",
-        f"import sys; sys.path.insert(0, {str(site)!r}); import zentf_launch.models.benchmarks.__main__",
+        f"import sys; sys.path.insert(0, {str(site)!r}); "
+        "import zentf_launch.models.benchmarks.__main__",
         "train_mlp",
         "--seconds",
         "0",
@@ -132,3 +142,12 @@ def test_the_installed_package_is_whole_and_has_one_top_level_name(tmp_path):
     done = run(sys.executable, "-c", code, "-v", *model, cwd=tmp_path)
     assert str(Path(site, "zentf_launch", "runtime", "bootstrap")) in done.stderr
     assert "step: " in done.stderr
+
+
+def test_what_zentf_gets_wrong_goes_to_tensorflow(plugin_python):
+    options = ("--python", plugin_python, "--backend", "zentf")
+    done = run("zentf-run", *options, PROGRAMS / "plugin_corners.py")
+    assert done.stdout == "[] True\n"
+    assert "zentf-run: warning" not in done.stderr
+    unhooked = run("zentf-run", *options, "-E", PROGRAMS / "plugin_corners.py", status=None)
+    assert unhooked.returncode != 0

@@ -47,7 +47,7 @@ def test_scenarios(target, plain, tmp_path, flags, reported):
 
 def test_the_examples_reach_plain_accuracy(target, tmp_path):
     def accuracy(*command):
-        return float(re.search(r"accuracy: ([\d.]+)", run(*command).stdout)[1])
+        return float(re.findall(r"accuracy: ([\d.]+)", run(*command).stdout)[-1])
 
     train = (REPOSITORY / "models/train.py", "--epochs", "5")
     ours = accuracy("zentf-run", *target, *train, "--save", tmp_path / "m.keras")

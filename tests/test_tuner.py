@@ -62,7 +62,8 @@ with open("runs", "a") as file: print(hook["jit"], hook["kernels"], file=file)
 if hook["jit"] == "on": sys.exit("broken")
 if hook["kernels"] == "off" and os.path.exists("hang"): time.sleep(100)
 print("answer", 2 if hook["kernels"] == "off" else 1)
-print("cost", 0.1 if hook["kernels"] == "off" else float(sys.argv[1]) if hook["jit"] == "off" else 1)
+cost = float(sys.argv[1]) if hook["jit"] == "off" else 1
+print("cost", 0.1 if hook["kernels"] == "off" else cost)
 """
 TUNE = ("--search", "jit,kernels", "--metric", r"cost (\S+)", "--check", r"answer (\d)")
 

@@ -1,4 +1,4 @@
-"""Prints the relative error of a product and a convolution, and the dtypes that the program sees."""
+"""Prints the relative error of a product and a convolution, and the dtypes that are seen."""
 
 import json
 

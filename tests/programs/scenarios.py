@@ -180,8 +180,9 @@ def saved_models():
     model.predict(x, verbose=0)
     model.export(folder / "saved", verbose=False)
     model.save(folder / "model.keras")
+    loaded = tf.saved_model.load(exported / "saved")
     return [
-        tf.saved_model.load(exported / "saved").serve(x),
+        loaded.serve(x),
         keras.saving.load_model(exported / "model.keras").predict(x, verbose=0),
     ]
 

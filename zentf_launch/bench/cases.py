@@ -85,7 +85,8 @@ def cases_for(
         return [Case(name, script=(name, *script_args))]
     if not is_model_file(name):
         raise LaunchError(
-            f"{name} is not supported; give a .keras, .h5 or .pb file, a SavedModel folder or a .py script"
+            f"{name} is not supported; give a .keras, .h5 or .pb file, "
+            "a SavedModel folder or a .py script"
         )
     return [Case(name, batch, tuple(shapes))]
 

@@ -6,6 +6,7 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from ..launching.family import Family
@@ -32,7 +33,7 @@ class Entrant:
     """A contender's workers and what they have measured. After a failure, every step is skipped."""
 
     def __init__(self, family: Family, contender: Contender, python: str, method: Method) -> None:
-        self._start = lambda: Team(family, contender.plan, python, method.timeout)
+        self._start = partial(Team, family, contender.plan, python, method.timeout)
         self._team: Team | None = None
         self.contender, self._method = contender, method
 

@@ -84,7 +84,10 @@ def draw(console: Console, rows: Sequence[Row], heading: str) -> None:
     for row in rows:
         remark = row["detail"]
         if "top1_agreement" in row:
-            remark = f"{row['top1_agreement']:.0%} of predictions agree; probabilities move by up to {row['largest_shift']:.1e}"
+            remark = (
+                f"{row['top1_agreement']:.0%} of predictions agree; "
+                f"probabilities move by up to {row['largest_shift']:.1e}"
+            )
         if remark:
             console.print(Text(f"{row['model']} {row['variant']}, {row['contender']}: {remark}"))
     for name, mean in geometric_means(rows).items():

@@ -117,7 +117,10 @@ def _conclude(
     if found is None or found.verdict != "faster":
         print("Nothing clearly beats the default, so nothing was stored.")
         return
-    gain = f"{found.ratio:.2f} ({found.low:.2f}-{found.high:.2f}) times the default in {found.rounds} pairs"
+    gain = (
+        f"{found.ratio:.2f} ({found.low:.2f}-{found.high:.2f}) times the default in "
+        f"{found.rounds} pairs"
+    )
     store(
         table,
         target.entries(best, precision, table, f"zentf-tune: {gain} on {target.field.machine}"),
@@ -145,7 +148,8 @@ def _tune(argv: list[str]) -> int:
     space = _narrowed(dimensions(field, default.plan, args.instances), args.search)
     say(
         COMMAND,
-        f"{case.model} will be run many times, for up to {args.budget:g} s; whatever it writes, it writes each time",
+        f"{case.model} will be run many times, for up to {args.budget:g} s; "
+        "whatever it writes, it writes each time",
     )
     for warning in default.plan.warnings:
         say(COMMAND, f"warning: {warning}")
@@ -184,7 +188,8 @@ def _tune(argv: list[str]) -> int:
                 timed, rules = tune_shapes(family, case, default, python, folder, args.budget)
                 say(
                     COMMAND,
-                    f"{timed} product(s) with static shapes; another variant is faster for {len(rules)}",
+                    f"{timed} product(s) with static shapes; "
+                    f"another variant is faster for {len(rules)}",
                 )
                 space.insert(0, lambda best: [{"rules": rules}] if rules else [])
             try:

@@ -76,7 +76,8 @@ def draw(console: Console, machine: Machine, stack: Stack, plan: Plan) -> None:
         ("caches", caches or "unknown"),
         (
             "huge pages",
-            f"{_size(machine.pages.huge_bytes)}, transparent: {machine.pages.transparent or 'unknown'}",
+            f"{_size(machine.pages.huge_bytes)}, transparent: "
+            f"{machine.pages.transparent or 'unknown'}",
         ),
         (
             "budget",

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from .conditions import COMPARE, holds
 from .shapes import DTYPES, Product
-from .variants import VARIANTS, einsum, plain
+from .variants import VARIANTS, past_plugin, plain
 
 Rule = Sequence[Any]
 # (size, sign, bound) for each test that must wait for run time.
@@ -67,8 +67,8 @@ class Dispatcher(NamedTuple):
         return [*found, ("plain", [])]
 
     def is_rejected(self, p: Product) -> bool:
-        """zentf 2.21 fails on any product whose batch dimensions differ."""
-        return self.engine == "zentf" and p.batched and p.may_broadcast
+        """zentf 2.21 fails on a product whose batch dimensions differ, or number over two."""
+        return self.engine == "zentf" and p.batched and (p.may_broadcast or p.a.shape.rank > 4)
 
     def route(self, p: Product) -> str:
         names = "/".join(dict.fromkeys(name for name, _ in self.choices(p)))
@@ -77,7 +77,7 @@ class Dispatcher(NamedTuple):
     def run(self, name: str, p: Product) -> Any:
         if self.is_rejected(p) and name in ("plain", "swap"):
             if not (p.ranked and VARIANTS["fold"].fits(p)):
-                return einsum(p)
+                return past_plugin(p)
             name = "fold"
         return plain(p) if name == "plain" else VARIANTS[name].compute(p, self.product)
 

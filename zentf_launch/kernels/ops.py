@@ -111,7 +111,7 @@ def batch_matmul(
 def dense(
     x: Any, kernel: Any, bias: Any = None, activation: str | None = None, **others: Any
 ) -> Any:
-    """`activation(x @ kernel + bias)`. In a tf.function, TensorFlow fuses the three where it can."""
+    """`activation(x @ kernel + bias)`. TensorFlow fuses the three in a graph, where it can."""
     if activation not in _ACTIVATIONS:
         raise ValueError(f"activation is {activation!r}; give relu, gelu, tanh, sigmoid or None")
     y = matmul(x, kernel, **others)

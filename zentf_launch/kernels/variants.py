@@ -19,7 +19,7 @@ def plain(p: Product) -> Any:
 
 
 def _swap(p: Product, inner: Inner) -> Any:
-    """(B'A')'. Eigen packs a transposed operand one element at a time, so let it be the small one."""
+    """(B'A')'. Eigen packs a transposed operand slowly, so let that be the small one."""
     swapped = plain(Product(p.b, p.a, not p.transpose_b, not p.transpose_a))
     return tf.linalg.matrix_transpose(swapped)
 
@@ -70,10 +70,11 @@ def _is_static(p: Product) -> bool:
     return bool(p.a.shape.is_fully_defined() and p.b.shape.is_fully_defined())
 
 
-def einsum(p: Product) -> Any:
-    """Broadcasts by itself, and zentf leaves it alone."""
-    left, right = "ji" if p.transpose_a else "ij", "kj" if p.transpose_b else "jk"
-    return tf.raw_ops.Einsum(inputs=[p.a, p.b], equation=f"...{left},...{right}->...ik")
+def past_plugin(p: Product) -> Any:
+    """TensorFlow's usual kernel, under a name that zentf does not rewrite."""
+    return tf.raw_ops.BatchMatMulV3(
+        x=p.a, y=p.b, Tout=p.a.dtype, adj_x=p.transpose_a, adj_y=p.transpose_b
+    )
 
 
 class Variant(NamedTuple):

@@ -24,7 +24,7 @@ def _take_terminal() -> None:
 
 
 def stay_as_init() -> None:
-    """Returns in a child. This process forwards signals, reaps, and exits with the child's status."""
+    """Returns in a child. This process forwards signals, reaps, and exits with its status."""
     caught = signal.valid_signals() - {getattr(signal, name) for name in _FAULTS}
     before = signal.pthread_sigmask(signal.SIG_BLOCK, caught)
     child = os.fork()

@@ -53,6 +53,7 @@ def spawn(instance: Instance, environ: Mapping[str, str], **streams: Any) -> "Po
     """A child in a session of its own, so that its whole process group can be signalled."""
     import subprocess
 
+    streams.setdefault("stdin", subprocess.DEVNULL)
     if instance.memory_nodes:
         import ctypes  # noqa: F401  An import after the fork could deadlock.
     try:
@@ -61,7 +62,7 @@ def spawn(instance: Instance, environ: Mapping[str, str], **streams: Any) -> "Po
             env=instance.environment(environ),
             start_new_session=True,
             preexec_fn=(lambda: bind(instance)) if instance.pinned else None,
-            **({"stdin": subprocess.DEVNULL} | streams),
+            **streams,
         )
     except OSError as error:
         raise _cannot_start(instance, error) from None

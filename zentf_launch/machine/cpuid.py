@@ -2,7 +2,7 @@
 
 from .cpu import Cpu
 
-_EAX, _EBX, _EDX = 0, 1, 3
+_EAX, _EBX, _EDX = "eax", "ebx", "edx"
 # Flag: (leaf, subleaf, register, bit).
 _BITS = {
     "avx_vnni_int8": (7, 1, _EDX, 4),

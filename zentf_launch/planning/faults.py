@@ -50,7 +50,10 @@ def plugin_fault(stack: Stack) -> str | None:
             f"zentf {plugin.version} needs TensorFlow {wanted}, not {stack.tensorflow}; run {mend}"
         )
     if plugin.missing == "libgomp":
-        return "zentf cannot load without libgomp.so.1; run apt-get install libgomp1 (or dnf install libgomp)"
+        return (
+            "zentf cannot load without libgomp.so.1; run apt-get install libgomp1 (or dnf "
+            "install libgomp)"
+        )
     if plugin.missing:
         wanted = f"{plugin.distributions[0]}=={plugin.version}"
         mend = pip(stack, "install", "--force-reinstall", "--no-deps", wanted)
@@ -61,7 +64,8 @@ def plugin_fault(stack: Stack) -> str | None:
 def stack_warnings(stack: Stack) -> list[str]:
     if stack.tensorflow is None:
         return [
-            f"TensorFlow is not installed for {stack.python}; run {pip(stack, 'install', 'tensorflow-cpu')}"
+            f"TensorFlow is not installed for {stack.python}; "
+            f"run {pip(stack, 'install', 'tensorflow-cpu')}"
         ]
     if release(stack.keras) >= (3, 16) and () < release(stack.numpy) < (2,):
         mend = pip(stack, "install", "keras<3.16")

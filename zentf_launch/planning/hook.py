@@ -15,7 +15,7 @@ _LARGEST_RULES = 80_000
 
 
 def set_hook(settings: Settings, options: dict[str, Any]) -> None:
-    rules, room = [], _LARGEST_RULES
+    rules, room = list[Any](), _LARGEST_RULES
     for rule in options["rules"]:
         room -= len(json.dumps(rule, separators=(",", ":")))
         if room < 0:

@@ -27,7 +27,8 @@ def _allowed_cpus(machine: Machine, request: Request) -> Cpus:
     if request.cpus:
         if outside := set(request.cpus) - allowed:
             raise LaunchError(
-                f"--cpus: {format_list(outside)} not allowed here; choose from {format_list(allowed)}"
+                f"--cpus: {format_list(outside)} not allowed here; "
+                f"choose from {format_list(allowed)}"
             )
         allowed = set(request.cpus)
     if request.nodes:
@@ -110,7 +111,8 @@ def place(
         )
     if count > cpu_count:
         raise LaunchError(
-            f"{count} instances need {count} CPUs, but only {cpu_count} are allowed; lower --instances"
+            f"{count} instances need {count} CPUs, but only {cpu_count} are allowed; "
+            "lower --instances"
         )
     if limit and count > limit:
         warnings.append(

@@ -71,7 +71,7 @@ class _Planner:
         request, tuned, cpu = self.request, self.tuned, self.machine.cpu
         amp = self.precision.value == "amp"
         variant = request.matmul or tuned.value("matmul")
-        everywhere = [[{}, variant]] if variant else []
+        everywhere: list[Any] = [[{}, variant]] if variant else []
         return {
             "backend": self.backend.value,
             "plugin_required": request.backend == "zentf",

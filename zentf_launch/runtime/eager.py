@@ -1,13 +1,16 @@
-"""Eager products and convolutions. Traced ones are left to the graph rewrite, which saves nothing."""
+"""Eager products and convolutions. Traced ones are left alone here: they might be saved."""
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 from tensorflow.python.ops import gen_linalg_ops, gen_math_ops, gen_nn_ops
 
 from ..kernels.shapes import DTYPES, Product
+from . import plugin_faults
 from .options import note, options
 from .passes import products
 from .passes.mixed_precision import rounded
@@ -17,6 +20,19 @@ _EAGER = tf.__internal__.EagerTensor
 # An eager op costs about what this many elements take to pack, and a variant adds ops.
 _FEWEST_ELEMENTS = 1 << 16
 _DENSE = (_EAGER, tf.Variable)
+_IN_BF16 = {
+    gen_math_ops: ("mat_mul", "batch_mat_mul_v2"),
+    gen_linalg_ops: ("einsum",),
+    gen_nn_ops: ("conv2d", "conv3d", "depthwise_conv2d_native"),
+}
+_PLUGIN_GUARDS = {
+    (gen_math_ops, "mat_mul"): ("MatMul", ("a", "b")),
+    (gen_nn_ops, "conv2d"): ("Conv2D", ("input", "filter")),
+    (gen_nn_ops, "depthwise_conv2d_native"): ("DepthwiseConv2dNative", ("input", "filter")),
+    (gen_nn_ops, "max_pool"): ("MaxPool", ("input",)),
+    (gen_nn_ops, "avg_pool"): ("AvgPool", ("value",)),
+    (gen_nn_ops, "softmax"): ("Softmax", ("logits",)),
+}
 
 
 def _rerouting(original: Callable[..., Any], flags: tuple[str, str]) -> Callable[..., Any]:
@@ -71,22 +87,48 @@ def _rounding(original: Callable[..., Any]) -> Callable[..., Any]:
     return in_bf16
 
 
+def _shape(value: Any) -> Any:
+    return value.shape if isinstance(value, _DENSE) else tf.TensorShape(np.shape(value))
+
+
+def _past_plugin(
+    original: Callable[..., Any], op: str, operands: tuple[str, ...]
+) -> Callable[..., Any]:
+    """An eager op cannot refuse zentf's kernel, but a traced one can."""
+    signature = inspect.signature(original)
+    traced = tf.function(original, autograph=False)
+
+    @functools.wraps(original)
+    def guarded(*args: Any, **kwargs: Any) -> Any:
+        if not tf.executing_eagerly():
+            return original(*args, **kwargs)
+        given = dict(zip(signature.parameters, args, strict=False)) | kwargs
+        shapes = [_shape(given.get(name)) for name in operands]
+        well_formed = op in ("MatMul", "Softmax") or all(len(shape) == 4 for shape in shapes)
+        if not (well_formed and plugin_faults.fault(op, shapes, given.get)):
+            return original(*args, **kwargs)
+        return traced(**given | {name: tf.convert_to_tensor(given[name]) for name in operands})
+
+    return guarded
+
+
 def install() -> None:
     patched: dict[tuple[Any, str], Callable[..., Any]] = {}
-    for name, flags in (
-        ("mat_mul", ("transpose_a", "transpose_b")),
-        ("batch_mat_mul_v2", ("adj_x", "adj_y")),
-    ):
-        original = getattr(gen_math_ops, name)
-        patched[gen_math_ops, name] = (
-            original if options.kernels == "off" else _rerouting(original, flags)
+
+    def wrap(module: Any, name: str, wrapper: Callable[..., Any], *arguments: Any) -> None:
+        patched[module, name] = wrapper(
+            patched.get((module, name)) or getattr(module, name), *arguments
         )
+
+    if options.plugin_active:
+        for (module, name), guard in _PLUGIN_GUARDS.items():
+            wrap(module, name, _past_plugin, *guard)
+    if options.kernels != "off":
+        wrap(gen_math_ops, "mat_mul", _rerouting, ("transpose_a", "transpose_b"))
+        wrap(gen_math_ops, "batch_mat_mul_v2", _rerouting, ("adj_x", "adj_y"))
     if options.amp == "casts":
-        patched[gen_linalg_ops, "einsum"] = gen_linalg_ops.einsum
-        patched |= {
-            (gen_nn_ops, name): getattr(gen_nn_ops, name)
-            for name in ("conv2d", "conv3d", "depthwise_conv2d_native")
-        }
-        patched = {place: _rounding(function) for place, function in patched.items()}
+        for module, names in _IN_BF16.items():
+            for name in names:
+                wrap(module, name, _rounding)
     for (module, name), function in patched.items():
         setattr(module, name, function)

@@ -68,7 +68,7 @@ def access_to(handle: Any) -> Access:
     most = Access.READ
     for op in set(handle.consumers()):
         positions = [at for at, tensor in enumerate(op.inputs) if tensor is handle]
-        aliases = []
+        aliases: list[Any] = []
         if op.type in CONTROL_FLOW:
             for callee in _callees(op.graph, op.node_def):
                 inner = callee.graph.inputs
@@ -83,16 +83,18 @@ def access_to(handle: Any) -> Access:
     return most
 
 
-def op_types(function: Any) -> set[str]:
-    """Of the function and of all that it may call."""
-    found: set[str] = set()
-    seen, pending = set(), [function]
+def with_callees(function: Any) -> list[Any]:
+    """The function and all that it may call."""
+    found, pending = {}, [function]
     while pending:
-        if (each := pending.pop()).name not in seen:
-            seen.add(each.name)
-            found.update(node.op for node in each.cached_definition.node_def)
+        if (each := pending.pop()).name not in found:
+            found[each.name] = each
             pending += each.children
-    return found
+    return list(found.values())
+
+
+def op_types(function: Any) -> set[str]:
+    return {node.op for each in with_callees(function) for node in each.cached_definition.node_def}
 
 
 def _effects(ops: set[str]) -> Iterator[str]:
@@ -108,5 +110,5 @@ def is_pure(ops: set[str]) -> bool:
 
 
 def kernel_state(ops: set[str]) -> str | None:
-    """An op that would start afresh in another copy of the function, as a seeded random one does."""
+    """An op that would start afresh in another copy of the function, like a seeded random one."""
     return min((op for op in _effects(ops) if not op.startswith(_STATE_ELSEWHERE)), default=None)

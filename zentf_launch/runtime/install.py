@@ -15,7 +15,8 @@ def _attempt(what: str, patch: Callable[[], None]) -> bool:
     except Exception as error:
         warn_once(
             "patch",
-            f"the hook does not fit this TensorFlow or Keras ({what}: {brief(error)}); that part runs unpatched",
+            f"the hook does not fit this TensorFlow or Keras ({what}: {brief(error)}); "
+            "that part runs unpatched",
         )
         return False
     return True
@@ -43,10 +44,12 @@ def _patch_tensorflow(tf: Any) -> None:
     if rewrites or options.amp:
         _install("eager")
         _install("sessions")
+    if options.plugin_active:
+        _install("datasets")
 
 
 def _watch_keras(keras: Any) -> None:
-    """Keras turns its default of jit_compile="auto" into False, which looks like a user's refusal."""
+    """Keras turns its default, jit_compile="auto", into False, which looks like a refusal."""
     original = keras.Model.compile
 
     @functools.wraps(original)

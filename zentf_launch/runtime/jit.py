@@ -13,7 +13,17 @@ from .graph import Graph, Node, must_compile
 from .options import options
 from .passes import checks
 
-_STATIC_RESULTS = ("Shape", "ShapeN", "Size", "Rank", "VariableShape", "TensorListElementShape")
+_STATIC_RESULTS = (
+    "Shape",
+    "ShapeN",
+    "Size",
+    "Rank",
+    "VariableShape",
+    "TensorListElementShape",
+    "TensorListLength",
+)
+# A gradient loop pops the shapes that its forward loop saved. XLA never specialises on those.
+_NEVER_SPECIALISED = (*_STATIC_RESULTS, "TensorListPopBack")
 _KERAS_STEPS = ("one_step_on_data", "multi_step_on_iterator", "one_step_on_iterator")
 _UNSUPPORTED_DTYPES = (tf.string, tf.complex64, tf.complex128)
 
@@ -31,7 +41,7 @@ def _constant_inputs() -> dict[str, list[int]]:
 
 def _respect_jit_compile(function: Any) -> None:
     by_keras = any(step in tf.compat.as_str(function.name) for step in _KERAS_STEPS)
-    if must_compile(function) is False and (options.keras_forbids_jit or not by_keras):
+    if options.keras_forbids_jit if by_keras else must_compile(function) is False:
         raise Refusal("the program says jit_compile=False")
 
 
@@ -41,7 +51,7 @@ def _varying(graph: Graph, sources: Collection[str]) -> set[str]:
     while pending:
         name = pending.pop()
         for node in consumers[name]:
-            if node is None or node.name in found or node.op in _STATIC_RESULTS:
+            if node is None or node.name in found or node.op in _NEVER_SPECIALISED:
                 continue
             if any(source == name for source, _ in node.inputs):
                 found.add(node.name)

@@ -1,4 +1,4 @@
-"""Tries costlier programs for one function and one set of shapes, as its running time earns them."""
+"""Tries costlier programs for one function and one set of shapes, as its run time earns them."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -73,7 +73,8 @@ class Ladder:
                     verdict = "kept" if winner is contest.challenger else "dropped"
                     note(
                         self._subject,
-                        f"{contest.challenger.label} {verdict}: {contest.speed_up:.2f} times the speed of {contest.champion.label}",
+                        f"{contest.challenger.label} {verdict}: "
+                        f"{contest.speed_up:.2f} times the speed of {contest.champion.label}",
                     )
                     self.champion, self._contest = winner, None
             elif self._steps and not self._compiling and self._spent >= self._steps[0].after:

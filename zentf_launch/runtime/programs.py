@@ -90,7 +90,7 @@ class Compiled(Program):
     def __call__(self, args: Sequence[Any]) -> Any:
         outputs = self.context.call_function(self.name, list(args), self.outputs)
         if self._checked and not outputs.pop()._numpy():
-            raise CheckFailed
+            raise CheckFailed("XLA would treat this input differently")
         return outputs
 
     def rehearsal(self, args: Sequence[Any]) -> Callable[[], Any]:

@@ -10,7 +10,7 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.framework import config
 
-from . import effects, jit, writes
+from . import effects, jit, plugin_faults, writes
 from .effects import Access
 from .graph import must_compile
 from .ladder import Ladder, Step
@@ -22,7 +22,6 @@ from .rewriting import WORTH_A_LOOK, Rewriter
 _MOST_SHAPES, _MOST_COMPILATIONS = 64, 8
 # XLA took about this long on the project's models.
 _COMPILE_SECONDS, _COMPILE_SECONDS_PER_OP = 0.4, 0.0008
-_PLUGIN_OPS = WORTH_A_LOOK | {"MaxPool", "AvgPool", "Softmax"}
 
 
 @cache
@@ -36,7 +35,7 @@ class Runner:
     def __init__(self, function: Any, args: Sequence[Any]) -> None:
         self._subject = re.sub(r"^__\w+?_|_\d+$", "", function.name.decode())
         self._original = Program(function, "the original")
-        self._original.bypasses_plugin = options.plugin_active and options.amp != "plugin"
+        self._original.bypasses_plugin = options.plugin_active
         self._ops = effects.op_types(function)
         self._pure = effects.is_pure(self._ops)
         self._kernel_state = effects.kernel_state(self._ops)
@@ -68,10 +67,8 @@ class Runner:
         )
         self._first = self._first_program(function, args)
         if self._hands_off or self._kernel_state:
-            note(
-                self._subject,
-                f"not compiled: {self._hands_off or f'{self._kernel_state} keeps state or a random stream'}",
-            )
+            reason = self._hands_off or f"{self._kernel_state} keeps state or a random stream"
+            note(self._subject, f"not compiled: {reason}")
 
     def _rewrite(self, function: Any, args: Sequence[Any] | None, with_plugin: bool) -> Program:
         freezes = args is not None and not (self.thawed or self._kernel_state)
@@ -101,12 +98,23 @@ class Runner:
         )
         return program
 
+    def _suits_plugin(self, function: Any) -> bool:
+        if not options.plugin_active:
+            return False
+        graphs = (each.graph for each in effects.with_callees(function))
+        fault = plugin_faults.fault_in(
+            (op for graph in graphs for op in graph.get_operations()), self._ops
+        )
+        if fault:
+            note(self._subject, f"kept from zentf, which fails on {fault}")
+        return not fault
+
     def _first_program(self, function: Any, args: Sequence[Any]) -> Program:
         self._handles = [arg if at in self._access else None for at, arg in enumerate(args)]
         if self._hands_off or not self._ops & WORTH_A_LOOK:
-            return Program(function, "the original")
+            return self._original
         try:
-            return self._rewrite(function, self._handles, options.plugin_active)
+            return self._rewrite(function, self._handles, self._suits_plugin(function))
         except Exception as error:
             self._give_up(error)
             return self._original
@@ -149,9 +157,10 @@ class Runner:
         if config.is_op_determinism_enabled():
             note(self._subject, "not compiled: the program asks for determinism")
             return Ladder(self._subject, self._first, steps)
-        size = sum(len(each.cached_definition.node_def) for each in (function, *function.children))
+        size = sum(len(each.cached_definition.node_def) for each in effects.with_callees(function))
         cost = _COMPILE_SECONDS + _COMPILE_SECONDS_PER_OP * size
-        if self._original.bypasses_plugin and options.kernels != "off" and self._ops & _PLUGIN_OPS:
+        on_plugin = options.plugin_active and not self._first.bypasses_plugin
+        if on_plugin and options.kernels != "off" and options.amp != "plugin":
             steps.append(
                 Step(
                     cost / 4, self._once("bypass", lambda f: self._rewrite(f, self._handles, False))
@@ -159,7 +168,7 @@ class Runner:
             )
         if options.jit == "auto":
             steps.append(Step(cost, compiled))
-        if self._first.registered and options.kernels == "auto" and options.amp != "casts":
+        if self._first.registered and options.kernels == "auto" and not options.amp:
             # The rules were measured on other machines: a long run checks them on this one.
             steps.append(Step(60 * cost, lambda function: self._original))
         return Ladder(self._subject, self._first, steps)
@@ -169,13 +178,15 @@ class Runner:
         note(self._subject, "unfrozen: a weight changed")
         self._first, self._ladders, self._built = self._first_program(function, args), {}, {}
 
-    def _recover(self, ladder: Ladder, program: Program, error: Any, args: Sequence[Any]) -> Any:
-        """Runs a safer program if the one that failed cannot have changed anything."""
-        if isinstance(program, Compiled):
-            outputs = self._first(args)
-            note(self._subject, f"not compiled: {brief(error)}")
-            ladder.drop(program, self._first)
-            return outputs
+    def _run_first(self, args: Sequence[Any]) -> Any:
+        try:
+            return self._first(args)
+        except tf.errors.OpError as error:
+            failure = error
+        return self._recover(self._first, failure, args)
+
+    def _recover(self, program: Program, error: Any, args: Sequence[Any]) -> Any:
+        """Runs the original if the program that failed cannot have changed anything."""
         never_started = not program.has_run and "{{node" not in error.message
         changed = program.registered or program.bypasses_plugin != self._original.bypasses_plugin
         if not changed or not (self._pure or never_started):
@@ -198,6 +209,8 @@ class Runner:
             self._thaw(function, args)
         shapes = tuple([args[at]._shape_tuple() for at in self._dynamic])
         if (ladder := self._ladders.get(shapes)) is None:
+            if options.plugin_active and any(0 in shape for shape in shapes):
+                return self._original(args)
             full = len(self._ladders) >= _MOST_SHAPES
             ladder = (
                 Ladder(self._subject, self._first, ())
@@ -207,16 +220,19 @@ class Runner:
         program, start = ladder.next(), perf_counter()
         try:
             outputs = program(args)
-        except CheckFailed:
-            failure = None
-        except tf.errors.OpError as error:
+        except (CheckFailed, tf.errors.OpError) as error:
             failure = error
         else:
             if not ladder.settled:
                 self._record(ladder, program, perf_counter() - start, function, args)
             program.has_run = True
             return outputs
-        return self._recover(ladder, program, failure, args) if failure else self._first(args)
+        if not isinstance(program, Compiled):
+            return self._recover(program, failure, args)
+        # XLA writes variables only once it has succeeded.
+        note(self._subject, f"no longer compiled: {brief(failure)}")
+        ladder.drop(program, self._first)
+        return self._run_first(args)
 
     def _record(
         self, ladder: Ladder, program: Program, seconds: float, function: Any, args: Sequence[Any]

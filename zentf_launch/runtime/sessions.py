@@ -12,6 +12,7 @@ from tensorflow.core.protobuf import rewriter_config_pb2
 from tensorflow.python.client import pywrap_tf_session, session
 from tensorflow.python.framework import c_api_util, importer
 
+from . import plugin_faults
 from .emit import Registered
 from .graph import Graph, Node
 from .options import brief, note, options, warn_once
@@ -56,7 +57,7 @@ class _Twin:
                 if op._control_flow_context is None
             ]
             framed = any(op.type in ("Switch", "Enter") for op in operations)
-            if framed:
+            if framed or plugin_faults.fault_in(operations, {op.type for op in operations}):
                 self.with_plugin = False
             rewriter = Rewriter(with_plugin=options.plugin_active)
             rewriter.rewrite_locally(self._copy, [] if framed and len(free) == len(nodes) else free)
@@ -66,7 +67,7 @@ class _Twin:
     def _definition(self, nodes: list[Node]) -> tuple[Any, dict[str, Any]]:
         """The new nodes, and the twin's tensors for the older ones that they use."""
         definition = tf.compat.v1.GraphDef(versions=self._source.graph_def_versions)
-        new, older = {node.name for node in nodes}, {}
+        new, older = {node.name for node in nodes}, dict[str, Any]()
         for node in nodes:
             proto = definition.node.add()
             proto.CopyFrom(node.proto)

@@ -26,7 +26,8 @@ class Target(NamedTuple):
         keys = resolve(self.case.command, self.field.request.python, os.environ).keys
         if not keys:
             raise LaunchError(
-                "code from -c or standard input has no name to store settings under; put it in a file"
+                "code from -c or standard input has no name to store settings under; "
+                "put it in a file"
             )
         key, folder = keys[0 if self.case.script else -1], os.path.dirname(os.path.realpath(table))
         # Relative where it can be, so that a committed table works in every checkout.

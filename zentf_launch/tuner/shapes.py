@@ -37,7 +37,7 @@ def _products(log: Path) -> list[dict[str, Any]]:
 def tune_shapes(
     family: Family, case: Case, default: Contender, python: str, folder: str, timeout: float
 ) -> tuple[int, list[Any]]:
-    """How many products were timed, and a rule for each where a variant beats the built-in choice."""
+    """How many products were timed, and a rule for each where the built-in choice loses."""
     log = Path(folder, "shapes.jsonl")
     log.touch()
     recording = _with(default, {"ZENTF_LAUNCH_SHAPES": str(log)})

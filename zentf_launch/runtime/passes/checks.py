@@ -67,7 +67,11 @@ def _check(graph: Graph, node: Node, varying: set[str]) -> Ref | None:
     if node.op in NAN_SENSITIVE and graph.spec(inputs[0]).dtype.is_floating:
         return graph.expand(node, "nan", lambda x: ~tf.reduce_any(tf.math.is_nan(x)), inputs[:1])
     if is_row_lookup(graph, node) and inputs[1][0] in varying:
-        return graph.expand(node, key, lambda x, at: _within(at, tf.shape(x)[0]), inputs[:2])
+        result = graph.expand(node, key, lambda x, at: _within(at, tf.shape(x)[0]), inputs[:2])
+        # XLA would compile the slice again for each index.
+        row = graph.expand(node, "row", lambda x, at: tf.gather(x, at[0]), inputs[:2])
+        graph.become(node, "Identity", [row], T=node.attr("T"))
+        return result
     return None
 
 

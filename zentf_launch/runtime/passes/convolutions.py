@@ -1,7 +1,7 @@
 """Folds batch norm, and other per-channel arithmetic, into the convolution before it.
 
-Keras 3 spells batch norm as a multiply and an add. TensorFlow does not fuse those, so each is a pass
-over the activations. The result here is a pattern that TensorFlow and zentf do fuse.
+Keras 3 spells batch norm as a multiply and an add. TensorFlow does not fuse those, so each is a
+pass over the activations. The result here is a pattern that TensorFlow and zentf do fuse.
 """
 
 from dataclasses import dataclass, field
