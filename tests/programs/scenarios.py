@@ -221,6 +221,32 @@ def an_imported_graph_def():
 
 
 @scenario
+def calls_in_every_style():
+    traces, outside = [], {"value": tf.constant(1.0)}
+
+    @tf.function
+    def mixed(z, a, scale=2, extras=None):
+        traces.append(scale)
+        return (z - 2 * a) * float(scale) + (extras["y"] - 3 * extras["b"] if extras else 0)
+
+    @tf.function
+    def late(x):
+        graph = v1.get_default_graph()
+        return x + graph.capture_call_time_value(lambda: outside["value"], tf.TensorSpec(()))
+
+    found = []
+    for i in range(4):
+        p, q = tf.constant(noise(3, seed=i)), tf.constant(noise(3, seed=9 + i))
+        outside["value"] = q[0]
+        with tf.GradientTape() as tape:
+            tape.watch(p)
+            taped = mixed(p, q)
+        found += [mixed(p, p), mixed(p, q), mixed(a=p, z=q), mixed(p, q, 1), mixed(p, q, True)]
+        found += [mixed(p, q, extras={"y": p + 1, "b": q + 1}), late(p), tape.gradient(taped, p)]
+    return [*found, len(traces)]
+
+
+@scenario
 def several_threads():
     model = cnn()
     predict = tf.function(lambda x: model(x), input_signature=[tf.TensorSpec((None, 12, 12, 3))])

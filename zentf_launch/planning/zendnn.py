@@ -67,7 +67,9 @@ def set_matmul(
         _set_legacy(settings, plugin, request)
         return
     name = "ZENDNNL_MATMUL_ALGO"
-    algo, reason = "4", "needs no weight cache, and AMP allows it"
+    algo, reason = "5", "measured fastest of 1, 4 and 5 with the weight cache off"
+    if amp:
+        algo, reason = "4", "AMP allows only 4 or 5"
     if tuned and (not amp or tuned[0] in AMP_ALGORITHMS):
         algo, reason = tuned
     theirs = settings.inherited(name)

@@ -100,7 +100,12 @@ def _past_plugin(
 
     @functools.wraps(original)
     def guarded(*args: Any, **kwargs: Any) -> Any:
-        if not tf.executing_eagerly():
+        usual_product = (
+            op == "MatMul"
+            and len(args) == 2
+            and all(type(x) is _EAGER and x._num_elements() for x in args)
+        )
+        if usual_product or not tf.executing_eagerly():
             return original(*args, **kwargs)
         given = dict(zip(signature.parameters, args, strict=False)) | kwargs
         shapes = [_shape(given.get(name)) for name in operands]

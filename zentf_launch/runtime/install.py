@@ -44,6 +44,8 @@ def _patch_tensorflow(tf: Any) -> None:
     if rewrites or options.amp:
         _install("eager")
         _install("sessions")
+    if options.kernels != "off":
+        _install("signatures")
     if options.plugin_active:
         _install("datasets")
 

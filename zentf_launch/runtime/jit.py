@@ -22,8 +22,6 @@ _STATIC_RESULTS = (
     "TensorListElementShape",
     "TensorListLength",
 )
-# A gradient loop pops the shapes that its forward loop saved. XLA never specialises on those.
-_NEVER_SPECIALISED = (*_STATIC_RESULTS, "TensorListPopBack")
 _KERAS_STEPS = ("one_step_on_data", "multi_step_on_iterator", "one_step_on_iterator")
 _UNSUPPORTED_DTYPES = (tf.string, tf.complex64, tf.complex128)
 
@@ -51,7 +49,7 @@ def _varying(graph: Graph, sources: Collection[str]) -> set[str]:
     while pending:
         name = pending.pop()
         for node in consumers[name]:
-            if node is None or node.name in found or node.op in _NEVER_SPECIALISED:
+            if node is None or node.name in found or node.op in _STATIC_RESULTS:
                 continue
             if any(source == name for source, _ in node.inputs):
                 found.add(node.name)

@@ -1,0 +1,38 @@
+"""Times one main loop, from its first call, so tracing and compilation count.
+
+Usage: loops.py (eager | fit | SUITE_MODEL BATCH) STEPS
+"""
+
+import resource
+import sys
+import time
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from zentf_launch.models.benchmarks.loading import load
+
+name, steps = sys.argv[1], int(sys.argv[-1])
+keras.utils.set_random_seed(0)
+if name == "eager":
+    x = tf.ones((8, 8))
+
+    def run() -> object:
+        return tf.nn.relu(tf.matmul(x, x) + x)
+elif name == "fit":
+    data = np.random.standard_normal((4096, 512)).astype("float32")
+    model = keras.Sequential([keras.layers.Dense(width, "tanh") for width in (512, 512, 1)])
+    model.compile("adam", "mse")
+
+    def run() -> object:
+        return model.fit(data, data[:, :1], verbose=0)
+else:
+    run = load(name, int(sys.argv[2])).run
+
+start, peaks = time.perf_counter(), []
+for step in range(1, steps + 1):
+    run()
+    if step in (steps // 2, steps):
+        peaks.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024)
+print(f"loop: {time.perf_counter() - start:.3f} s; peak MiB halfway and at the end:", *peaks)
