@@ -23,6 +23,12 @@ def traced(function, *inputs, **how):
     return concrete._inference_function, [*inputs, *concrete.captured_inputs]
 
 
+@pytest.fixture(autouse=True)
+def as_launched(monkeypatch):
+    monkeypatch.setattr(options, "avx2", "avx2" in probe().cpu.levels)
+    monkeypatch.setenv("TF_NUM_INTEROP_THREADS", "2")
+
+
 @settings(max_examples=40)
 @given(
     kind=st.sampled_from(["conv", "depthwise", "multiplier"]),
@@ -59,7 +65,6 @@ def test_folded_convolutions_give_the_same_answers(
         z = (tf.function(normalise, autograph=False) if norm == "nested" else normalise)(y)
         return [activation(z), z] if shared else [activation(z)]
 
-    options.avx2 = "avx2" in probe().cpu.levels
     x = noise(2, size, size, 4)
     function, args = traced(model, x)
     variables = dict(enumerate(args[1:], 1)) if frozen else None

@@ -10,7 +10,6 @@ import time
 import keras
 import numpy as np
 import tensorflow as tf
-
 from zentf_launch.models.benchmarks.loading import load
 
 name, steps = sys.argv[1], int(sys.argv[-1])

@@ -3,7 +3,7 @@
 import json
 import os
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import tensorflow as tf
 
@@ -11,6 +11,7 @@ from . import variants
 from .dispatch import Dispatcher, built_in_rules
 from .shapes import DTYPES, Product
 
+_Function = TypeVar("_Function")
 VARIANTS = tuple(variants.VARIANTS)
 _ACTIVATIONS = {
     None: tf.identity,
@@ -19,6 +20,11 @@ _ACTIVATIONS = {
     "tanh": tf.tanh,
     "sigmoid": tf.sigmoid,
 }
+
+
+def _not_converted(function: _Function) -> _Function:
+    """AutoGraph would otherwise rewrite this package when a user's tf.function calls it."""
+    return cast(_Function, tf.autograph.experimental.do_not_convert(function))
 
 
 @cache
@@ -73,6 +79,7 @@ def _product(a: Any, b: Any, ta: bool, tb: bool, variant: str | None, direction:
     return tf.custom_gradient(with_gradient)(a, b)
 
 
+@_not_converted
 def matmul(
     a: Any,
     b: Any,
@@ -101,6 +108,7 @@ def matmul(
     return tf.matmul(a, b, transpose_a, transpose_b, adjoint_a, adjoint_b, **others)
 
 
+@_not_converted
 def batch_matmul(
     a: Any, b: Any, transpose_a: bool = False, transpose_b: bool = False, **others: Any
 ) -> Any:
@@ -108,6 +116,7 @@ def batch_matmul(
     return matmul(a, b, transpose_a, transpose_b, **others)
 
 
+@_not_converted
 def dense(
     x: Any, kernel: Any, bias: Any = None, activation: str | None = None, **others: Any
 ) -> Any:

@@ -16,6 +16,8 @@ _TUNABLES = {
     "glibc.malloc.mmap_threshold": 1 << 30,
     "glibc.malloc.trim_threshold": 1 << 32,
     "glibc.malloc.top_pad": 1 << 26,
+    # Nothing is trimmed, so every arena would grow to the largest working set.
+    "glibc.malloc.arena_max": 4,
 }
 _TIGHT_MEMORY = 1 << 30
 _LIBRARIES = {
@@ -47,7 +49,10 @@ def _tune_glibc(settings: Settings, reason: str) -> None:
         f"{name}={value}"
         for name, value in _TUNABLES.items()
         # MALLOC_TOP_PAD_ and its like are the older spelling.
-        if name not in named and not settings.inherited(f"MALLOC_{name.split('.')[2].upper()}_")
+        if name not in named
+        and not any(
+            settings.inherited(f"MALLOC_{name.split('.')[2].upper()}{end}") for end in ("", "_")
+        )
     ]
     settings.force("GLIBC_TUNABLES", ":".join(kept + added), reason)
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from .effects import CONTROL_FLOW
+from .effects import CONTROL_FLOW, Access, access_to
 from .graph import Graph, Node, must_compile
 from .options import options
 from .passes import checks
@@ -65,7 +65,8 @@ def _vet_node(graph: Graph, node: Node, varying: set[str], nested: bool) -> None
         or "TruncatedNormal" in node.op
     ):
         raise Refusal(f"XLA's {node.op} gives another random stream")
-    if node.op not in _constant_inputs():
+    batched_gather = node.op == "ResourceGather" and node.attr("batch_dims").i
+    if node.op not in _constant_inputs() or batched_gather:
         raise Refusal(f"XLA lacks {node.op}, or computes it differently")
     changing = [name in varying for name, _ in node.inputs]
     lookup = checks.is_row_lookup(graph, node)
@@ -102,6 +103,19 @@ def vet(function: Any, graph: Graph, sources: Collection[str], nested: bool = Fa
             given = zip(inner.args[::-1], node.inputs[::-1], strict=False)
             vet(callee, inner, [name for name, ref in given if ref[0] in varying], nested=True)
     return varying
+
+
+def written_variables(function: Any) -> dict[int, Any]:
+    """The dtype of each argument that the function assigns, by position."""
+    written = {}
+    for at, handle in enumerate(function.graph.inputs):
+        if handle.dtype == tf.resource:
+            held = tf.__internal__.ops.get_resource_handle_data(handle).shape_and_type
+            if not held or not tf.TensorShape(held[0].shape).is_fully_defined():
+                raise Refusal("a variable's shape may change, so it would compile again and again")
+            if access_to(handle) != Access.READ:
+                written[at] = tf.as_dtype(held[0].dtype)
+    return written
 
 
 def is_heavy_in_convolutions(graph: Graph, ops: set[str]) -> bool:

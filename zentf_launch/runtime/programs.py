@@ -10,7 +10,6 @@ from tensorflow.core.protobuf import config_pb2, rewriter_config_pb2
 from tensorflow.python.eager import context
 
 from . import jit
-from .effects import Access, access_to
 from .emit import Registered, function_def
 from .graph import Graph
 from .options import options
@@ -68,13 +67,7 @@ class Compiled(Program):
         if options.jit == "auto" and jit.is_heavy_in_convolutions(graph, ops):
             raise jit.Refusal("it is heavy in convolutions")
         varying = jit.vet(function, graph, graph.args)
-        self._written = {
-            at: tf.as_dtype(
-                tf.__internal__.ops.get_resource_handle_data(handle).shape_and_type[0].dtype
-            )
-            for at, handle in enumerate(function.graph.inputs)
-            if handle.dtype == tf.resource and access_to(handle) != Access.READ
-        }
+        self._written = jit.written_variables(function)
         self._checked = checks.add_checks(
             graph, varying, {graph.args[at]: dtype for at, dtype in self._written.items()}
         )

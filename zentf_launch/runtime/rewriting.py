@@ -1,7 +1,11 @@
 """Runs the passes that the plan asks for over a graph and the functions that it calls."""
 
+import os
 from collections.abc import Sequence
 from typing import Any
+
+import tensorflow as tf
+from tensorflow.python.util import _pywrap_util_port
 
 from ..kernels.dispatch import Dispatcher, built_in_rules
 from .emit import Registered, function_def
@@ -14,8 +18,6 @@ _LOOPS_AND_CALLS = ("If", "While", "Case", "Call")
 
 
 def engine(with_plugin: bool) -> str:
-    from tensorflow.python.util import _pywrap_util_port
-
     return "zentf" if with_plugin else "onednn" if _pywrap_util_port.IsMklEnabled() else "eigen"
 
 
@@ -29,6 +31,13 @@ def dispatcher(with_plugin: bool, *, optimise: bool = True) -> Dispatcher:
     return Dispatcher(engine(with_plugin), [*options.rules, *rules])
 
 
+def _few_inter_op_threads() -> bool:
+    """oneDNN keeps primitives for each calling thread, and dozens fragment the heap badly."""
+    planned = os.environ.get("TF_NUM_INTEROP_THREADS", "")
+    threads = tf.config.threading.get_inter_op_parallelism_threads()
+    return 0 < (threads or (int(planned) if planned.isdecimal() else 0)) <= 4
+
+
 class Rewriter:
     """`optimise=False` keeps only what answers depend on: repairs for the plugin, and AMP."""
 
@@ -39,7 +48,9 @@ class Rewriter:
         self._restructures = optimise and (options.kernels != "off" or frozen)
         self._frozen = frozen
         # Should this private kernel ever fail, only a pure function can be run again without it.
-        self._onednn_depthwise = pure and options.avx2 and self._dispatcher.engine == "eigen"
+        self._onednn_depthwise = (
+            pure and options.avx2 and self._dispatcher.engine == "eigen" and _few_inter_op_threads()
+        )
         self._clones: dict[str, Registered | None] = {}
         self.done: list[str] = []
 
