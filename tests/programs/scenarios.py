@@ -102,7 +102,7 @@ def a_tape_around_a_function():
         loss = product(noise(2, 3, 256)) * tf.matmul(
             tf.constant(noise(3, 256)), weights, transpose_b=True
         )
-    return [loss, tape.gradient(loss, weights)]
+    return [loss, tape.gradient(loss, weights), product(noise(2, 3, 256))]
 
 
 @scenario

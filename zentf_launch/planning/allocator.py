@@ -45,15 +45,12 @@ def _tune_glibc(settings: Settings, reason: str) -> None:
     if settings.inherited("GLIBC_TUNABLES") is None:
         kept = [word for word in kept if word.partition("=")[0] not in _TUNABLES]
     named = {word.partition("=")[0] for word in kept}
-    added = [
-        f"{name}={value}"
-        for name, value in _TUNABLES.items()
-        # MALLOC_TOP_PAD_ and its like are the older spelling.
-        if name not in named
-        and not any(
-            settings.inherited(f"MALLOC_{name.split('.')[2].upper()}{end}") for end in ("", "_")
-        )
-    ]
+    # MALLOC_TOP_PAD_, MALLOC_ARENA_MAX and their like are the older spelling.
+    older = (
+        name for name in settings.environ if name.startswith("MALLOC_") and settings.inherited(name)
+    )
+    named |= {f"glibc.malloc.{name[7:].rstrip('_').lower()}" for name in older}
+    added = [f"{name}={value}" for name, value in _TUNABLES.items() if name not in named]
     settings.force("GLIBC_TUNABLES", ":".join(kept + added), reason)
 
 

@@ -89,7 +89,9 @@ class Graph:
         graph, traced = cls(), function.graph
         graph.load(traced, traced.get_operations())
         graph.args = [tensor.op.name for tensor in traced.inputs]
-        graph.outputs = [(tensor.op.name, tensor.value_index) for tensor in traced.outputs]
+        # Taking a gradient appends the intermediate values that it needs to the same trace.
+        results = traced.outputs[: len(function.cached_definition.signature.output_arg)]
+        graph.outputs = [(tensor.op.name, tensor.value_index) for tensor in results]
         graph.control_outputs = [op.name for op in traced.control_outputs]
         pending = [node for node in graph.nodes.values() if node.op in CALLS]
         while pending:

@@ -1,6 +1,5 @@
 """Interchangeable ways to run one traced function."""
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
@@ -14,7 +13,7 @@ from .emit import Registered, function_def
 from .graph import Graph
 from .options import options
 from .passes import checks, freezing
-from .rewriting import Rewriter
+from .rewriting import Rewriter, summary
 
 
 @cache
@@ -120,10 +119,10 @@ def rewritten(
         )
         rewriter.done += ["value computed once from frozen weights"] * len(values)
     if not rewriter.done:
-        return Program(function, label), ""
+        return Program(function, label), summary(())
     graph.prune()
     program = Program(
         function, label, Registered(function_def(graph, function.cached_definition), graph)
     )
     program.extra_args = values
-    return program, ", ".join(f"{count} x {edit}" for edit, count in Counter(rewriter.done).items())
+    return program, summary(rewriter.done)

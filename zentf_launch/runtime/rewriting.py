@@ -1,6 +1,7 @@
 """Runs the passes that the plan asks for over a graph and the functions that it calls."""
 
 import os
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,9 +22,9 @@ def engine(with_plugin: bool) -> str:
     return "zentf" if with_plugin else "onednn" if _pywrap_util_port.IsMklEnabled() else "eigen"
 
 
-def dispatcher(with_plugin: bool, *, optimise: bool = True) -> Dispatcher:
+def dispatcher(with_plugin: bool) -> Dispatcher:
     """With no rules it still repairs what the plugin rejects."""
-    if not optimise or options.kernels == "off":
+    if options.kernels == "off":
         return Dispatcher(engine(with_plugin), [])
     rules = built_in_rules()
     if options.kernels == "on":
@@ -38,14 +39,15 @@ def _few_inter_op_threads() -> bool:
     return 0 < (threads or (int(planned) if planned.isdecimal() else 0)) <= 4
 
 
-class Rewriter:
-    """`optimise=False` keeps only what answers depend on: repairs for the plugin, and AMP."""
+def summary(edits: Sequence[str]) -> str:
+    counted = ", ".join(f"{count} x {edit}" for edit, count in Counter(edits).items())
+    return f"rerouted {counted}" if edits else "left alone: no rule beats its products"
 
-    def __init__(
-        self, *, with_plugin: bool, optimise: bool = True, pure: bool = False, frozen: bool = False
-    ) -> None:
-        self._dispatcher = dispatcher(with_plugin, optimise=optimise)
-        self._restructures = optimise and (options.kernels != "off" or frozen)
+
+class Rewriter:
+    def __init__(self, *, with_plugin: bool, pure: bool = False, frozen: bool = False) -> None:
+        self._dispatcher = dispatcher(with_plugin)
+        self._restructures = options.kernels != "off" or frozen
         self._frozen = frozen
         # Should this private kernel ever fail, only a pure function can be run again without it.
         self._onednn_depthwise = (

@@ -94,7 +94,7 @@ class Runner:
         program.bypasses_plugin = options.plugin_active and not with_plugin
         note(
             self._subject,
-            f"rerouted {edits}" if edits else "left alone: no rule beats its products",
+            edits,
         )
         return program
 

@@ -4,7 +4,6 @@ A session finds feeds and fetches by name, so the program goes on using, and sav
 """
 
 import threading
-from collections import Counter
 from typing import Any
 
 import tensorflow as tf
@@ -16,7 +15,7 @@ from . import plugin_faults
 from .emit import Registered
 from .graph import Graph, Node
 from .options import brief, note, options, warn_once
-from .rewriting import Rewriter
+from .rewriting import Rewriter, summary
 
 _TOGGLE = rewriter_config_pb2.RewriterConfig
 
@@ -62,6 +61,7 @@ class _Twin:
             rewriter = Rewriter(with_plugin=options.plugin_active)
             rewriter.rewrite_locally(self._copy, [] if framed and len(free) == len(nodes) else free)
             self.edits += rewriter.done
+            note("Session", summary(self.edits))
         return [node for name, node in self._copy.nodes.items() if name not in known]
 
     def _definition(self, nodes: list[Node]) -> tuple[Any, dict[str, Any]]:
@@ -143,8 +143,6 @@ def _adopt(user: Any) -> _Twin | None:
     twin = _Twin(user._graph)
     # With the plugin or AMP, ops that are added later must be seen too.
     twin.catch_up(only_if_edited=not (options.plugin_active or options.amp))
-    edits = ", ".join(f"{count} x {edit}" for edit, count in Counter(twin.edits).items())
-    note("Session", f"rerouted {edits}" if edits else "left alone: no rule beats its products")
     if twin.version < 0:
         return None
     config = tf.compat.v1.ConfigProto()
