@@ -4,6 +4,7 @@ import dataclasses
 import sys
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
@@ -33,9 +34,9 @@ def with_openvino(workload: Workload) -> Workload:
     request = openvino.Core().compile_model(model, "CPU", settings).create_infer_request()
 
     def infer(*inputs: Any) -> Any:
-        results = request.infer(
-            [x.numpy() if tf.is_tensor(x) else x for x in tf.nest.flatten(inputs)]
-        ).to_tuple()
+        # By name, because OpenVINO puts inputs and outputs in an order of its own.
+        found = request.infer(dict(zip(names["input"], map(np.asarray, tf.nest.flatten(inputs)), strict=True)))
+        results = [found[name] for name in names["output"]]
         return tf.nest.pack_sequence_as(structure[0], results) if workload.driver else results
 
     inputs = tf.nest.map_structure(lambda x: x.numpy(), workload.inputs)
