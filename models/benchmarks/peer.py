@@ -35,7 +35,9 @@ def with_openvino(workload: Workload) -> Workload:
 
     def infer(*inputs: Any) -> Any:
         # By name, because OpenVINO puts inputs and outputs in an order of its own.
-        found = request.infer(dict(zip(names["input"], map(np.asarray, tf.nest.flatten(inputs)), strict=True)))
+        found = request.infer(
+            dict(zip(names["input"], map(np.asarray, tf.nest.flatten(inputs)), strict=True))
+        )
         results = [found[name] for name in names["output"]]
         return tf.nest.pack_sequence_as(structure[0], results) if workload.driver else results
 

@@ -49,17 +49,13 @@ class _Twin:
         known = set(self._copy.nodes)
         nodes = self._copy.load(self._source, operations)
         if rewrite:
-            # Ops in a v1 loop or branch belong to a frame that new ops would have to join.
-            free = [
-                node
-                for node, op in zip(nodes, operations, strict=True)
-                if op._control_flow_context is None
-            ]
-            framed = any(op.type in ("Switch", "Enter") for op in operations)
-            if framed or plugin_faults.fault_in(operations, {op.type for op in operations}):
+            types = {op.type for op in operations}
+            # New ops beside one in a v1 loop or branch would have to join its frame.
+            framed = not types.isdisjoint(("Switch", "RefSwitch", "Enter", "RefEnter"))
+            if framed or plugin_faults.fault_in(operations, types):
                 self.with_plugin = False
             rewriter = Rewriter(with_plugin=options.plugin_active)
-            rewriter.rewrite_locally(self._copy, [] if framed and len(free) == len(nodes) else free)
+            rewriter.rewrite_locally(self._copy, [] if framed else nodes)
             self.edits += rewriter.done
             note("Session", summary(self.edits))
         return [node for name, node in self._copy.nodes.items() if name not in known]
