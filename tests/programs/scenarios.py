@@ -62,15 +62,17 @@ def fit_with_dropout_and_callbacks():
     model.compile("sgd", "mse")
     schedule = keras.callbacks.LearningRateScheduler(lambda epoch: 0.01 / (1 + epoch))
     history = model.fit(noise(70, 160), noise(70, 1), epochs=2, callbacks=[schedule], verbose=0)
-    return [history.history["loss"], *model.get_weights()]
+    model.save(folder / "compiled.keras")
+    resumed = keras.saving.load_model(folder / "compiled.keras")
+    loss = resumed.evaluate(noise(70, 160), noise(70, 1), verbose=0)
+    return [history.history["loss"], loss, *model.get_weights()]
 
 
 @scenario
 def gradient_tape_with_a_loop():
     model = keras.Sequential(
         [
-            keras.Input((5,), dtype="int32"),
-            layers.Embedding(9, 16),
+            keras.Input((5, 16)),
             layers.LSTM(128),
             layers.Dense(9),
         ]
@@ -89,7 +91,7 @@ def gradient_tape_with_a_loop():
         return loss
 
     return [
-        [step(np.arange(20).reshape(4, 5) % 9, np.arange(4)) for _ in range(4)],
+        [step(noise(4, 5, 16), np.arange(4)) for _ in range(4)],
         *model.get_weights(),
     ]
 

@@ -52,7 +52,9 @@ def _patch_tensorflow(tf: Any) -> None:
 
 def _watch_keras(keras: Any) -> None:
     """Keras turns its default, jit_compile="auto", into False, which looks like a refusal."""
-    original = keras.Model.compile
+    # On the class that defines it: Keras does not recompile a loaded model that overrides it.
+    owner = next(each for each in keras.Model.__mro__ if "compile" in vars(each))
+    original = owner.compile
 
     @functools.wraps(original)
     def compile(*args: Any, **kwargs: Any) -> Any:
@@ -60,7 +62,7 @@ def _watch_keras(keras: Any) -> None:
             options.keras_forbids_jit = True
         return original(*args, **kwargs)
 
-    keras.Model.compile = compile
+    owner.compile = compile
 
 
 def imported(module: Any) -> None:
