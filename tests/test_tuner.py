@@ -1,6 +1,7 @@
 import itertools
 import json
 import random
+import shlex
 import signal
 import subprocess
 
@@ -110,3 +111,31 @@ def test_a_real_model_and_its_shapes(own_home):
     assert "2 product(s) with static shapes" in done.stderr
     assert "kernels=off" in done.stdout
     assert not any(word in done.stdout for word in ("crash", "wrong"))
+
+
+def test_a_suite_model_in_other_letter_case_still_takes_options():
+    done = run("zentf-tune", "Train-MLP", "--search", "treads", status=2)
+    assert "did you mean 'threads'" in done.stderr
+
+
+def test_a_table_that_cannot_be_written_is_refused_before_any_run(script):
+    table = script / "deeper" / "table.toml"
+    done = run("zentf-tune", *TUNE, "--table", table, "job.py", "0.5", cwd=script.parent, status=2)
+    assert f"cannot write {table}" in done.stderr
+    assert not (script.parent / "runs").exists()
+
+
+def test_an_entry_that_no_longer_wins_is_pointed_out(script, own_home):
+    run("zentf-tune", *TUNE, "job.py", "0.5", cwd=script.parent)
+    stored = own_home.read_text()
+    done = run("zentf-tune", *TUNE, "job.py", "2", cwd=script.parent)
+    assert f"in {own_home} still applies" in done.stdout
+    assert own_home.read_text() == stored
+
+
+def test_the_printed_command_uses_the_result_even_if_another_table_goes_first(script, own_home):
+    (script.parent / "zentf-table.toml").write_text("format = 1\n[[entry]]\nset = { threads = 1 }")
+    done = run("zentf-tune", *TUNE, "job.py", "0.5", cwd=script.parent)
+    assert "zentf-table.toml goes before it" in done.stdout
+    command = shlex.split(done.stdout.rpartition("It applies to:")[2])
+    assert run(*command, cwd=script.parent).stdout == "answer 1\ncost 0.5\n"

@@ -62,10 +62,15 @@ class Case(NamedTuple):
         return bool(catalog().get(self.model, {}).get(trait))
 
 
+def suite_name(word: str) -> str | None:
+    name = word.lower().replace("-", "_")
+    return name if name in catalog() else None
+
+
 def cases_for(
     name: str, batch: int | None, shapes: Sequence[Shape], script_args: Sequence[str] = ()
 ) -> list[Case]:
-    if (known := name.lower().replace("-", "_")) in catalog():
+    if known := suite_name(name):
         if known != "matmul":
             return [
                 Case(known, size) for size in ([batch] if batch else catalog()[known]["batches"])

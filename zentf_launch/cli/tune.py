@@ -12,14 +12,14 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from ..bench.cases import Case, cases_for, catalog
+from ..bench.cases import Case, cases_for, suite_name
 from ..errors import LaunchError, nearest
 from ..launching.family import Family
 from ..planning.program import is_model_file
 from ..planning.request import Request
 from ..table.parameters import PARAMETERS, normal_key
-from ..table.reading import read_table, user_table
-from ..table.writing import store
+from ..table.reading import user_table
+from ..table.writing import check_storable, store
 from ..tuner.entries import Target
 from ..tuner.journal import Journal
 from ..tuner.objectives import ModelObjective, ScriptObjective
@@ -60,7 +60,7 @@ def _arguments(argv: list[str]) -> argparse.Namespace:
     add("--amp", dest="precision", action="store_const", const="amp", help="--precision amp")
     parser.add_model_options()
     args = parser.parse_args(argv)
-    if args.args and (args.program in catalog() or is_model_file(args.program)):
+    if args.args and (suite_name(args.program) or is_model_file(args.program)):
         # A model takes no arguments, so what follows it is ours.
         args = parser.parse_args([*args.args, *argv[: len(argv) - len(args.args)]])
     if args.maximize and not args.metric:
@@ -72,7 +72,7 @@ def _arguments(argv: list[str]) -> argparse.Namespace:
 
 def _case(args: argparse.Namespace) -> Case:
     if (
-        args.program not in catalog()
+        not suite_name(args.program)
         and os.path.isfile(args.program)
         and os.access(args.program, os.X_OK)
         and not is_model_file(args.program)
@@ -114,8 +114,13 @@ def _conclude(
     found = search.confirm(objective, best) if best else None
     if search.cut_short:
         print("The budget ended the search early; a larger --budget may find more.")
+    named = table if table != user_table(os.environ) else None
     if found is None or found.verdict != "faster":
         print("Nothing clearly beats the default, so nothing was stored.")
+        if (not named or os.path.exists(named)) and (
+            earlier := target.entry_in_use(named, precision)
+        ):
+            print(f"The entry {earlier[1]!r} in {earlier[0]} still applies; you can delete it.")
         return
     gain = (
         f"{found.ratio:.2f} ({found.low:.2f}-{found.high:.2f}) times the default in "
@@ -126,8 +131,14 @@ def _conclude(
         target.entries(best, precision, table, f"zentf-tune: {gain} on {target.field.machine}"),
     )
     print(f"Stored {describe(best)}: {gain}, in {table}")
+    in_use = target.entry_in_use(named, precision)
+    if in_use and in_use[0] != table:
+        print(
+            f"The entry {in_use[1]!r} in {in_use[0]} goes before it; delete that, or use --table."
+        )
+        named = table
     flags = [
-        *(["--table", table] if table != user_table(os.environ) else []),
+        *(["--table", named] if named else []),
         *(["--mode", "throughput"] if "instances" in best else []),
     ]
     flags += ["--precision", precision] if precision != "fp32" else []
@@ -137,8 +148,7 @@ def _conclude(
 def _tune(argv: list[str]) -> int:
     args = _arguments(argv)
     case, table = _case(args), args.table or user_table(os.environ)
-    if os.path.exists(table):
-        read_table(table)
+    check_storable(table)
     field = arguments.field_for(
         Request(python=args.python, precision=args.precision), needs_tensorflow=not case.script
     )

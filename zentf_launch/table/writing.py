@@ -11,7 +11,7 @@ import tomlkit
 
 from ..errors import LaunchError
 from .parameters import normal_key
-from .reading import FORMAT, parse_table, read_text
+from .reading import FORMAT, parse_table, read_table, read_text
 
 
 @contextlib.contextmanager
@@ -67,6 +67,19 @@ def _merged(text: str, file: str, entries: Sequence[dict[str, Any]]) -> str:
 
 def _covers(other: dict[str, Any], match: dict[str, Any]) -> bool:
     return other.get("program", "*") == match.get("program") or "*" in other.get("program", "*")
+
+
+def check_storable(file: str) -> None:
+    """Raises what `store` would, so that a long search does not end in it."""
+    if os.path.exists(file):
+        read_table(file)
+    folder = os.path.dirname(os.path.realpath(file))
+    while not os.path.exists(folder):
+        folder = os.path.dirname(folder)
+    if not (os.path.isdir(folder) and os.access(folder, os.W_OK | os.X_OK)):
+        raise LaunchError(
+            f"cannot write {file}: {folder} is not a writable folder; name another with --table"
+        )
 
 
 def store(file: str, entries: Sequence[dict[str, Any]]) -> None:

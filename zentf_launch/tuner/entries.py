@@ -12,6 +12,7 @@ from ..errors import LaunchError
 from ..planning.planner import budget_threads
 from ..planning.program import resolve
 from ..planning.tuned import launch_facts
+from ..table.reading import BUILT_IN
 from ..table.writing import store
 from .search import Settings, describe
 
@@ -54,6 +55,12 @@ class Target(NamedTuple):
                 }
             )
         return found
+
+    def entry_in_use(self, table: str | None, precision: str) -> tuple[str, str] | None:
+        """The file and name of the user's entry that a launch with this --table would take."""
+        request = self.field.request._replace(table=table, precision=precision)
+        found = api.plan(self.case.command, request, machine=self.field.machine).table
+        return found if found and found[0] != BUILT_IN else None
 
     def contender(self, settings: Settings, precision: str = "fp32") -> Contender:
         """Through a real table, so that what is measured is what will be used."""
