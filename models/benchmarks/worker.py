@@ -4,7 +4,6 @@ import json
 import os
 import resource
 import sys
-import threading
 import time
 from collections.abc import Callable
 from typing import Any
@@ -16,7 +15,8 @@ from .peer import with_openvino
 from .workload import ModelError
 
 _TRAINING_STEPS = 3
-_CALLS_TO_SETTLE = 12
+# The longest wait for the hook, in multiples of the usual warm-up.
+_PATIENCE = 20
 
 
 def samples(run: Callable[[], Any], seconds: float, at_least: int = 1) -> list[float]:
@@ -27,6 +27,11 @@ def samples(run: Callable[[], Any], seconds: float, at_least: int = 1) -> list[f
         run()
         found.append(time.perf_counter() - start)
     return found
+
+
+def _provisional_calls() -> int:
+    hook = sys.modules.get("_zentf_launch.runtime.ladder")
+    return int(hook.Ladder.provisional_calls) if hook else 0
 
 
 def _save(path: str, stages: dict[str, list[Any]]) -> None:
@@ -45,18 +50,15 @@ class Session:
         self.prepare = with_openvino if openvino else lambda workload: workload
         self.workload = self.prepare(self.source)
         self.initial = [np.array(variable.numpy()) for variable in self.source.state]
-        self.threads = set(threading.enumerate())
         self.first = [value.copy() for value in self.workload.run()]
         return {"items": self.workload.items}
 
     def warm(self, seconds: float) -> dict[str, Any]:
-        """Also waits out any thread that the calls have started, such as a compiler."""
+        """Also waits until the hook has made its compilations and held its races."""
         spent = sum(samples(self.workload.run, seconds, 2))
-        limit = time.perf_counter() + 20 * max(seconds, spent)
-        while set(threading.enumerate()) - self.threads and time.perf_counter() < limit:
-            while set(threading.enumerate()) - self.threads and time.perf_counter() < limit:
-                self.workload.run()
-            samples(self.workload.run, 0.3, _CALLS_TO_SETTLE)
+        limit, seen = time.perf_counter() + _PATIENCE * max(seconds, spent), 0
+        while seen != (seen := _provisional_calls()) and time.perf_counter() < limit:
+            self.workload.run()
         return {}
 
     def time(self, seconds: float) -> dict[str, Any]:

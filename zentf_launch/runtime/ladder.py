@@ -1,5 +1,6 @@
 """Tries costlier programs for one function and one set of shapes, as its run time earns them."""
 
+import math
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -14,13 +15,20 @@ class Step(NamedTuple):
     after: float
     # Takes the traced function. Returns None if there is nothing to try.
     build: Callable[[Any], Program | None]
+    # Asked once, at `after`, for a later time. Takes the function, its arguments and a call's time.
+    postpone: Callable[[Any, Sequence[Any], float], float] | None = None
+    # Expected to change nothing.
+    is_audit: bool = False
 
 
 class Ladder:
+    # Calls so far that a faster program might yet replace. A benchmark warms up while this grows.
+    provisional_calls = 0
+
     def __init__(self, subject: str, champion: Program, steps: Sequence[Step]) -> None:
         self.champion, self._subject = champion, subject
         self._steps = list(steps)
-        self._spent = 0.0
+        self._spent, self._quickest = 0.0, math.inf
         self._contest: Contest[Program] | None = None
         self._compiling = False
         self._lock = threading.Lock()
@@ -49,7 +57,13 @@ class Ladder:
             self._compiling = False
 
     def _climb(self, function: Any, args: Sequence[Any]) -> None:
-        challenger = self._steps.pop(0).build(function)
+        step = self._steps.pop(0)
+        after = step.postpone(function, args, self._quickest) if step.postpone else 0
+        if after > self._spent:
+            note(self._subject, f"XLA waits for {after:.1f} s of calls: they are mostly products")
+            self._steps.insert(0, step._replace(after=after, postpone=None))
+            return
+        challenger = step.build(function)
         if isinstance(challenger, Compiled):
             # The program carries on meanwhile. Not a daemon: exiting under the compiler crashes.
             arguments = (challenger, challenger.rehearsal(args))
@@ -66,7 +80,9 @@ class Ladder:
         if not self._lock.acquire(blocking=False):
             return
         try:
-            self._spent += seconds
+            self._spent, self._quickest = self._spent + seconds, min(self._quickest, seconds)
+            if self._contest or self._compiling or (self._steps and not self._steps[0].is_audit):
+                Ladder.provisional_calls += 1
             if contest := self._contest:
                 contest.record(program, seconds)
                 if winner := contest.winner():

@@ -10,7 +10,7 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.framework import config
 
-from . import effects, jit, plugin_faults, writes
+from . import effects, jit, payoff, plugin_faults, writes
 from .effects import Access
 from .graph import must_compile
 from .ladder import Ladder, Step
@@ -20,8 +20,6 @@ from .rewriting import WORTH_A_LOOK, Rewriter
 
 # Shapes beyond these keep the first program, so that ever-changing ones cost nothing.
 _MOST_SHAPES, _MOST_COMPILATIONS = 64, 8
-# XLA took about this long on the project's models.
-_COMPILE_SECONDS, _COMPILE_SECONDS_PER_OP = 0.4, 0.0008
 
 
 @cache
@@ -157,8 +155,7 @@ class Runner:
         if config.is_op_determinism_enabled():
             note(self._subject, "not compiled: the program asks for determinism")
             return Ladder(self._subject, self._first, steps)
-        size = sum(len(each.cached_definition.node_def) for each in effects.with_callees(function))
-        cost = _COMPILE_SECONDS + _COMPILE_SECONDS_PER_OP * size
+        cost = payoff.compile_seconds(function)
         on_plugin = options.plugin_active and not self._first.bypasses_plugin
         if on_plugin and options.kernels != "off" and options.amp != "plugin":
             steps.append(
@@ -167,10 +164,10 @@ class Runner:
                 )
             )
         if options.jit == "auto":
-            steps.append(Step(cost, compiled))
+            steps.append(Step(cost, compiled, payoff.seconds_before_compiling))
         if self._first.registered and options.kernels == "auto" and not options.amp:
             # The rules were measured on other machines: a long run checks them on this one.
-            steps.append(Step(60 * cost, lambda function: self._original))
+            steps.append(Step(60 * cost, lambda function: self._original, is_audit=True))
         return Ladder(self._subject, self._first, steps)
 
     def _thaw(self, function: Any, args: Sequence[Any]) -> None:
