@@ -1,5 +1,7 @@
 """Times one main loop, from its first call, so tracing and compilation count.
 
+It also prints the size of the last step's result, for pairs.py to compare.
+
 Usage: loops.py (eager | fit | SUITE_MODEL BATCH) STEPS
 """
 
@@ -25,13 +27,14 @@ elif name == "fit":
     model.compile("adam", "mse")
 
     def run() -> object:
-        return model.fit(data, data[:, :1], verbose=0)
+        return model.fit(data, data[:, :1], verbose=0).history["loss"]
 else:
     run = load(name, int(sys.argv[2])).run
 
 start, peaks = time.perf_counter(), []
 for step in range(1, steps + 1):
-    run()
+    result = run()
     if step in (steps // 2, steps):
         peaks.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024)
 print(f"loop: {time.perf_counter() - start:.3f} s; peak MiB halfway and at the end:", *peaks)
+print(f"answer: {np.abs(np.asarray(result)).mean():.6e}")

@@ -1,27 +1,34 @@
-"""Runs a script that prints `loop: SECONDS` under python and under zentf-run, in turn.
+"""Runs a script that prints `loop: SECONDS` and `answer: TEXT` under python and zentf-run, in turn.
 
 Usage: pairs.py PAIRS SCRIPT [ARGS...]
 """
 
 import os
 import re
-import statistics
 import sys
 
 from zentf_launch import Request
 from zentf_launch.bench.pairing import in_turn
-from zentf_launch.bench.scripts import run_once
+from zentf_launch.bench.scripts import run_once, same_text
+from zentf_launch.bench.statistics import compare
 from zentf_launch.cli.arguments import field_for
 from zentf_launch.launching.family import Family
 
-field, ratios = field_for(Request(python=os.environ.get("ZENTF_RUN_PYTHON")), True), []
+LOOP, ANSWER, TOLERANCE = re.compile(r"loop: (\S+)"), re.compile(r"answer: (.+)"), 2e-3
+
+field = field_for(Request(python=os.environ.get("ZENTF_RUN_PYTHON"), no_table=True), True)
 contenders = [field.contender(name, sys.argv[2:]) for name in ("plain", "launcher")]
+seconds: dict[str, list[float]] = {each.name: [] for each in contenders}
+differing = []
 with Family() as family:
     for pair in range(int(sys.argv[1])):
         runs = {each.name: run_once(family, each.plan, 300) for each in in_turn(contenders, pair)}
-        loop = {
-            name: float(run.captured(re.compile(r"loop: (\S+)"))[0]) for name, run in runs.items()
-        }
-        ratios.append(loop["plain"] / loop["launcher"])
+        for name, run in runs.items():
+            seconds[name].append(float(run.captured(LOOP)[0]))
+        wanted, found = (runs[name].captured(ANSWER)[0] for name in seconds)
+        differing += [] if same_text(wanted, found, TOLERANCE) else [f"{found}, not {wanted}"]
 print(*(f"{name}: {run.stdout[0]}" for name, run in sorted(runs.items())), sep="", end="")
-print(f"speed-up {statistics.median(ratios):.2f} ({min(ratios):.2f}-{max(ratios):.2f})")
+if differing:
+    sys.exit(f"WRONG in {len(differing)} pair(s): {differing[0]}")
+gain = compare(seconds["plain"], seconds["launcher"])
+print(f"speed-up {gain.ratio:.2f} ({gain.low:.2f}-{gain.high:.2f}), with the same answers")

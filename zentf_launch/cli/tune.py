@@ -13,19 +13,19 @@ from rich.table import Table
 from rich.text import Text
 
 from ..bench.cases import Case, cases_for, suite_name
-from ..errors import LaunchError, nearest
+from ..errors import LaunchError
 from ..launching.family import Family
 from ..planning.program import is_model_file
 from ..planning.request import Request
-from ..table.parameters import PARAMETERS, normal_key
+from ..table.parameters import PARAMETERS
 from ..table.reading import user_table
 from ..table.writing import check_storable, store
 from ..tuner.entries import Target
 from ..tuner.journal import Journal
 from ..tuner.objectives import ModelObjective, ScriptObjective
-from ..tuner.search import Dimension, Objective, Search, Settings, Trial, describe
+from ..tuner.search import Objective, Search, Settings, Trial, describe
 from ..tuner.shapes import tune_shapes
-from ..tuner.space import dimensions
+from ..tuner.space import dimensions, narrowed
 from . import arguments
 from .boundary import guarded, say
 
@@ -82,17 +82,6 @@ def _case(args: argparse.Namespace) -> Case:
     if not case.script and (args.metric or args.check):
         raise LaunchError("--metric and --check read a script's output; a model needs neither")
     return case
-
-
-def _narrowed(space: dict[str, Dimension], names: str | None) -> list[Dimension]:
-    wanted = (
-        [normal_key(name) for name in names.replace(",", " ").split()] if names else list(space)
-    )
-    for name in set(wanted) - set(space):
-        raise LaunchError(
-            f"--search: unknown parameter {name!r}; did you mean {nearest(name, space)!r}?"
-        )
-    return [dimension for name, dimension in space.items() if name in wanted]
 
 
 def _outcome(trial: Trial) -> str:
@@ -155,7 +144,7 @@ def _tune(argv: list[str]) -> int:
     target, python = Target(field, case), field.stack.python
     default = target.contender({})
     contender = functools.partial(target.contender, precision=default.plan.precision)
-    space = _narrowed(dimensions(field, default.plan, args.instances), args.search)
+    space = narrowed(dimensions(field, default.plan, args.instances), args.search)
     say(
         COMMAND,
         f"{case.model} will be run many times, for up to {args.budget:g} s; "

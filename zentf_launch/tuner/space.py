@@ -4,12 +4,14 @@ from collections.abc import Iterable
 from typing import Any
 
 from ..bench.contenders import Field
+from ..errors import LaunchError, nearest
 from ..planning.allocator import find_allocator
 from ..planning.backend import plugin_fault
 from ..planning.faults import has_slow_onednn_convolution
 from ..planning.planner import budget_threads
 from ..planning.plans import Plan
 from ..planning.zendnn import AMP_ALGORITHMS
+from ..table.parameters import normal_key
 from .search import Dimension, Settings
 
 
@@ -57,3 +59,14 @@ def dimensions(field: Field, default: Plan, instances: bool) -> dict[str, Dimens
         ),
         "smt": lambda best: [{"smt": True}] if has_siblings and "threads" not in best else [],
     }
+
+
+def narrowed(space: dict[str, Dimension], names: str | None) -> list[Dimension]:
+    wanted = (
+        [normal_key(name) for name in names.replace(",", " ").split()] if names else list(space)
+    )
+    for name in set(wanted) - set(space):
+        raise LaunchError(
+            f"--search: unknown parameter {name!r}; did you mean {nearest(name, space)!r}?"
+        )
+    return [dimension for name, dimension in space.items() if name in wanted]
