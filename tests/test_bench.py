@@ -68,6 +68,22 @@ def test_a_users_text_stays_text():
     assert "=[/b],x" in console.file.getvalue()
 
 
+def test_names_stay_whole_in_a_terminal_of_80_columns():
+    plain, ours = (
+        Measurement(
+            Case("mobilenetv2", 8), Contender(name, plan_for()), items=8, first_seconds=11.5
+        )
+        for name in ("plain", "amd-threads")
+    )
+    for result, seconds in ((plain, 2.222), (ours, 0.111)):
+        result.samples = result.rounds = [seconds] * 6
+        result.peak_bytes = 1_006_000_000
+    console = Console(file=io.StringIO(), width=80)
+    report.draw(console, [plain.row(plain), ours.row(plain)], "")
+    for text in ("mobilenetv2", "batch 8", "  amd-threads  ", "20.02 (20.02-20.02)"):
+        assert text in console.file.getvalue()
+
+
 def statuses(*words):
     shown = json.loads(run("zentf-bench", "--json", "--quick", "--rounds", "1", *words).stdout)
     assert (

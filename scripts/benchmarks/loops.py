@@ -24,7 +24,8 @@ if name == "eager":
 elif name == "fit":
     data = np.random.standard_normal((4096, 512)).astype("float32")
     model = keras.Sequential([keras.layers.Dense(width, "tanh") for width in (512, 512, 1)])
-    model.compile("adam", "mse")
+    # At the default rate, rounding grows until even Eigen's and oneDNN's losses differ.
+    model.compile(keras.optimizers.Adam(1e-4), "mse")
 
     def run() -> object:
         return model.fit(data, data[:, :1], verbose=0).history["loss"]

@@ -12,7 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 Row = dict[str, Any]
-_BAR_CELLS = 10
+_BAR_CELLS = 8
 _COLOURS = {"faster": "green", "slower": "red"}
 
 
@@ -51,8 +51,8 @@ def geometric_means(rows: Sequence[Row]) -> dict[str, Any]:
 
 def _table(rows: Sequence[Row], columns: dict[str, str]) -> Table:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    table.add_column("model", overflow="fold")
-    table.add_column("contender", no_wrap=True)
+    # One column for both, as two would break the names of models at 80 characters.
+    table.add_column("model\n  contender", overflow="fold")
     for title in columns.values():
         table.add_column(title, justify="right", no_wrap=True)
     table.add_column("speed-up (95%)", no_wrap=True)
@@ -61,10 +61,10 @@ def _table(rows: Sequence[Row], columns: dict[str, str]) -> Table:
     ):
         own = list(group)
         best = max(row["ratio"] or 1 for row in own)
-        for row, label in itertools.zip_longest(own, (model, variant)[: len(own)], fillvalue=""):
-            assert isinstance(row, dict)
+        table.add_row(Text(f"{model} {variant}".strip(), "bold"))
+        for row in own:
             figures = (_figure(row.get(key)) for key in columns)
-            table.add_row(Text(label), Text(row["contender"]), *figures, _speed_up(row, best))
+            table.add_row(Text(f"  {row['contender']}"), *figures, _speed_up(row, best))
     return table
 
 
