@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 MARK = "zentf-probe "
+_UPDATES = 10
 _rng = np.random.default_rng(0)
 
 
@@ -30,13 +31,14 @@ def weights() -> float:
     rows, kernel = x.reshape(-1, 128), tf.Variable(_noise(1, 1, 128, 32))
     product = _traced(lambda x: x @ matrix)
     convolution = _traced(lambda x: tf.nn.conv2d(x, kernel, 1, "SAME"))
-    product(rows), convolution(x)
-    for variable in (matrix, kernel):
-        variable.assign_add(_noise(*variable.shape))
-    return max(
-        _error(product(rows), rows @ matrix.numpy()),
-        _error(convolution(x), x @ kernel.numpy()[0, 0]),
-    )
+    errors = []
+    # One update can slip past a cache, as when it moves the weights to a new address.
+    for _ in range(_UPDATES):
+        errors.append(_error(product(rows), rows @ matrix.numpy()))
+        errors.append(_error(convolution(x), x @ kernel.numpy()[0, 0]))
+        for variable in (matrix, kernel):
+            variable.assign_add(_noise(*variable.shape))
+    return max(errors)
 
 
 def broadcasting() -> float:
