@@ -143,3 +143,16 @@ def test_ctrl_c_leaves_no_process():
         bench.send_signal(signal.SIGINT)
         assert bench.wait(30) == 130
     eventually(lambda: all(is_gone(child.pid) for child in children))
+
+
+def test_warm_up_outlasts_the_race_with_xla():
+    code = """
+import sys
+from zentf_launch.models.benchmarks import worker
+worker._PATIENCE = 1000
+session = worker.Session()
+session.load(openvino=False, model="mlp", batch=1)
+session.warm(0.1)
+print(*sys.modules["_zentf_launch.runtime.options"]._notes)
+"""
+    assert "times the speed of" in run("zentf-run", "-v", "-c", code).stdout

@@ -57,5 +57,5 @@ def test_a_postponed_step_is_taken_later_and_an_audit_holds_up_no_benchmark():
     steps = [Step(2, built.append, postpone), Step(100, built.append, is_audit=True)]
     ladder, before = Ladder("f", "program", steps), Ladder.provisional_calls
     for call in range(1, 21):
-        ladder.record("program", 1, call, ())
+        ladder.record(ladder.next(), 1, call, ())
     assert (asked, built, Ladder.provisional_calls - before) == ([1], [10], 10)

@@ -38,7 +38,10 @@ class Ladder:
         return not (self._steps or self._contest or self._compiling)
 
     def next(self) -> Program:
-        contest = self._contest
+        # In this order, as the compiler's thread opens the contest before it ends.
+        compiling, contest, upcoming = self._compiling, self._contest, self._steps[:1]
+        if compiling or contest or (upcoming and not upcoming[0].is_audit):
+            Ladder.provisional_calls += 1
         return contest.next() if contest else self.champion
 
     def drop(self, program: Program, fallback: Program) -> None:
@@ -81,8 +84,6 @@ class Ladder:
             return
         try:
             self._spent, self._quickest = self._spent + seconds, min(self._quickest, seconds)
-            if self._contest or self._compiling or (self._steps and not self._steps[0].is_audit):
-                Ladder.provisional_calls += 1
             if contest := self._contest:
                 contest.record(program, seconds)
                 if winner := contest.winner():
