@@ -8,7 +8,8 @@ import subprocess
 import pytest
 from support import BIN, eventually, run
 
-from zentf_launch.tuner.search import Search, Trial
+from zentf_launch.tuner.objectives import gains_until_clear
+from zentf_launch.tuner.search import Search, Trial, describe
 
 CHOICES = {"jit": ["on", "off"], "threads": [1, 2, 4], "allocator": ["system", "jemalloc"]}
 SPACE = [lambda best, name=name: [{name: value} for value in CHOICES[name]] for name in CHOICES]
@@ -47,6 +48,22 @@ def test_it_finds_a_planted_optimum(seed):
 
 def test_pure_noise_wins_no_more_often_than_the_sign_test_allows():
     assert sum(winner(Planted(seed, {}, 0.15)) is not None for seed in range(500)) <= 5
+
+
+def test_a_small_lead_is_followed_to_a_large_one():
+    class Interacting(Planted):
+        def gain(self, settings):
+            gains = {"jit=off": 1.04, "jit=off threads=1": 1.2, "default": 1}
+            return gains.get(describe(settings), 0.9)
+
+    assert winner(Interacting(0, {}, 0)) == {"jit": "off", "threads": 1}
+
+
+@pytest.mark.parametrize(
+    ("gains", "rounds"), [((0.5,), 2), ((0.9, 0.95), 6), ((1.2, 1.3), 6), ((0.9, 1.2), 20)]
+)
+def test_only_a_close_call_is_measured_for_long(gains, rounds):
+    assert len(gains_until_clear(itertools.cycle(gains), best=1)) == rounds
 
 
 def test_the_budget_ends_the_search():

@@ -89,5 +89,6 @@ def main(case: Case, search: str, folder: str) -> None:
         )
 
 
-with tempfile.TemporaryDirectory() as scratch:
-    main(Case(sys.argv[1], int(sys.argv[2])), ",".join(sys.argv[3:]), scratch)
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        main(Case(sys.argv[1], int(sys.argv[2])), ",".join(sys.argv[3:]), scratch)

@@ -6,7 +6,7 @@ import os
 import re
 import statistics
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 
 from ..bench.cases import Case
@@ -14,6 +14,7 @@ from ..bench.contenders import Contender
 from ..bench.pairing import Entrant, Method, in_turn
 from ..bench.results import Measurement
 from ..bench.scripts import Run, run_once, same_text
+from ..bench.statistics import FEWEST_ROUNDS, of_ratios
 from ..bench.workers import Failure
 from ..errors import LaunchError
 from ..launching.family import Family
@@ -23,6 +24,20 @@ ContenderFor = Callable[[Settings], Contender]
 # A trial that takes this many times the best one's time cannot win.
 _PATIENCE = 2.5
 _CLEARLY_BEHIND = 0.85
+_MOST_ROUNDS = 20
+
+
+def gains_until_clear(gains: Iterable[float], best: float) -> list[float]:
+    """Rounds are cheap beside starting a process, so a close call gets more of them."""
+    found: list[float] = []
+    for gain in itertools.islice(gains, _MOST_ROUNDS):
+        found.append(gain)
+        if len(found) >= 2 and max(found) < _CLEARLY_BEHIND * best:
+            break
+        so_far = of_ratios(found)
+        if len(found) >= FEWEST_ROUNDS and not so_far.low <= best <= so_far.high:
+            break
+    return found
 
 
 def _default_failed(detail: object) -> LaunchError:
@@ -117,7 +132,7 @@ class ScriptObjective:
 
 
 class ModelObjective:
-    _METHOD = Method(rounds=6, turn_seconds=0.1, warm_seconds=2.0)
+    _METHOD = Method(turn_seconds=0.1, warm_seconds=2.0)
 
     def __init__(
         self, family: Family, case: Case, contender: ContenderFor, python: str, folder: str
@@ -146,14 +161,8 @@ class ModelObjective:
             yield default.result.rounds[-1] / candidate.result.rounds[-1]
 
     def trial(self, settings: Settings, best: float) -> Trial:
-        gains: list[float] = []
         with closing(self._started(settings)) as candidate:
-            for gain in itertools.islice(
-                self._gains(self._default, candidate), self._method.rounds
-            ):
-                gains.append(gain)
-                if len(gains) >= 2 and max(gains) < _CLEARLY_BEHIND * best:
-                    break
+            gains = gains_until_clear(self._gains(self._default, candidate), best)
             candidate.check_against(self._default, self._answers)
         if self._default.result.status != "ok":
             raise _default_failed(self._default.result.detail)

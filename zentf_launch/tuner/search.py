@@ -8,13 +8,15 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
-from ..bench.statistics import SMALLEST_EFFECT, Comparison, of_ratios
+from ..bench.statistics import Comparison, of_ratios
 
 # What differs from the default. The default itself is empty.
 Settings = dict[str, Any]
 # Each takes the best settings so far and gives the alternatives to try for one parameter.
 Dimension = Callable[[Settings], Sequence[Settings]]
 _CONFIRMATION_ROUNDS = 8
+# Less than what is stored: a small lead, such as another backend's, can open up larger ones.
+_WORTH_FOLLOWING = 1.02
 # Of the budget, what the search may use. The rest is for confirming the winner.
 _SEARCH_SHARE = 0.6
 
@@ -64,7 +66,7 @@ class Search:
         settings: Settings = {}
         gain = 1.0
         for dimension in dimensions:
-            base, bar = settings, gain * SMALLEST_EFFECT
+            base, bar = settings, gain * _WORTH_FOLLOWING
             for change in dimension(base):
                 trial = self._try(objective, base | change, gain)
                 if trial and trial.gain and trial.gain > bar:
