@@ -1,4 +1,5 @@
 import os
+import signal
 import sys
 
 import pytest
@@ -13,6 +14,9 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+# A shell's background job ignores SIGINT, and the processes of the Ctrl-C tests would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 _LAUNCH_VARIABLES = (
     "TF_",
