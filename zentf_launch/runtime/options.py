@@ -37,6 +37,12 @@ _warned: set[str] = set()
 _notes: dict[str, None] = {}
 
 
+def planned_threads(variable: str) -> int:
+    """0 if the variable gives no number of threads."""
+    planned = os.environ.get(variable, "")
+    return int(planned) if planned.isdecimal() else 0
+
+
 def warn_once(topic: str, text: str) -> None:
     if topic not in _warned:
         _warned.add(topic)

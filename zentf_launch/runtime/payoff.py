@@ -8,6 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from .effects import with_callees
+from .options import planned_threads
 from .passes import products
 
 # XLA took about this long on the project's models.
@@ -54,9 +55,8 @@ def product_flops(function: Any, args: Sequence[Any]) -> int:
 
 
 def _threads() -> int:
-    planned = os.environ.get("TF_NUM_INTRAOP_THREADS", "")
     chosen: int = tf.config.threading.get_intra_op_parallelism_threads()
-    return chosen or (int(planned) if planned.isdecimal() else 0) or os.cpu_count() or 1
+    return chosen or planned_threads("TF_NUM_INTRAOP_THREADS") or os.cpu_count() or 1
 
 
 def seconds_before_compiling(function: Any, args: Sequence[Any], call_seconds: float) -> float:

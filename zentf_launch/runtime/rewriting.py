@@ -1,6 +1,5 @@
 """Runs the passes that the plan asks for over a graph and the functions that it calls."""
 
-import os
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -11,7 +10,7 @@ from tensorflow.python.util import _pywrap_util_port
 from ..kernels.dispatch import Dispatcher, built_in_rules
 from .emit import Registered, function_def
 from .graph import Graph, Node, must_compile
-from .options import options
+from .options import options, planned_threads
 from .passes import convolutions, gathers, mixed_precision, products
 
 WORTH_A_LOOK = frozenset(mixed_precision.OPS)
@@ -34,9 +33,8 @@ def dispatcher(with_plugin: bool) -> Dispatcher:
 
 def _few_inter_op_threads() -> bool:
     """oneDNN keeps primitives for each calling thread, and dozens fragment the heap badly."""
-    planned = os.environ.get("TF_NUM_INTEROP_THREADS", "")
     threads = tf.config.threading.get_inter_op_parallelism_threads()
-    return 0 < (threads or (int(planned) if planned.isdecimal() else 0)) <= 4
+    return 0 < (threads or planned_threads("TF_NUM_INTEROP_THREADS")) <= 4
 
 
 def summary(edits: Sequence[str]) -> str:
