@@ -113,7 +113,7 @@ def sysfs(layout):
     system = "sys/devices/system"
     files = {
         "proc/cpuinfo": "processor: 0\nvendor_id: AuthenticAMD\ncpu family: 25\nmodel: "
-        "1\nmodel name: AMD EPYC\nflags: {AVX2}",
+        f"1\nmodel name: AMD EPYC\nflags: {AVX2}",
         f"{system}/cpu/online": format_list(layout.online),
     }
     lists = {

@@ -2,17 +2,18 @@
 
 import pytest
 import tensorflow as tf
+import tracing
 
-from zentf_launch.runtime import payoff
-from zentf_launch.runtime.ladder import Ladder, Step
+from zentf_launch.runtime.config import Config
+from zentf_launch.runtime.engines.xla import Xla
+from zentf_launch.runtime.selection import payoff
 
 pytestmark = pytest.mark.xdist_group("tensorflow")
 
 
 def traced(function, shapes, specs=None):
-    specs = [tf.TensorSpec(shape) for shape in specs or shapes]
-    concrete = tf.function(function, autograph=False).get_concrete_function(*specs)
-    return concrete._inference_function, [tf.zeros(shape) for shape in shapes]
+    function, _ = tracing.traced(function, *(tf.TensorSpec(shape) for shape in specs or shapes))
+    return function.graph(), [tf.zeros(shape) for shape in shapes]
 
 
 @pytest.mark.parametrize(
@@ -34,28 +35,14 @@ def test_products_are_counted(function, shapes, specs, multiplications):
 
 
 def test_only_a_function_filled_with_products_waits_longer(monkeypatch):
-    monkeypatch.setattr(payoff, "_threads", lambda: 2)
+    monkeypatch.setattr(payoff, "compute_threads", lambda: 2)
 
     def deep(x):
         for _ in range(100):
             x = tf.tanh(x @ x)
         return x
 
-    function, args = traced(deep, [(100, 100)])
-    cost = payoff.compile_seconds(function)
-    assert payoff.seconds_before_compiling(function, args, call_seconds=0.02) == cost
-    assert payoff.seconds_before_compiling(function, args, call_seconds=0.002) > 5 * cost
-
-
-def test_a_postponed_step_is_taken_later_and_an_audit_holds_up_no_benchmark():
-    built, asked = [], []
-
-    def postpone(function, args, call_seconds):
-        asked.append(call_seconds)
-        return 10
-
-    steps = [Step(2, built.append, postpone), Step(100, built.append, is_audit=True)]
-    ladder, before = Ladder("f", "program", steps), Ladder.provisional_calls
-    for call in range(1, 21):
-        ladder.record(ladder.next(), 1, call, ())
-    assert (asked, built, Ladder.provisional_calls - before) == ([1], [10], 10)
+    (graph, args), xla = traced(deep, [(100, 100)]), Xla(Config(), "fp32")
+    cost = xla.build_seconds(graph)
+    assert payoff.seconds_before_building(xla, graph, args, call_seconds=0.02) == cost
+    assert payoff.seconds_before_building(xla, graph, args, call_seconds=0.002) > 5 * cost

@@ -1,4 +1,4 @@
-"""The graph passes and the XLA guard, on functions traced in this process."""
+"""The graph passes and XLA's limits, on functions traced in this process."""
 
 import numpy as np
 import pytest
@@ -6,26 +6,22 @@ import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from test_kernels import assert_close, noise
+from tracing import traced
 
 from zentf_launch import probe
-from zentf_launch.runtime import effects, jit
-from zentf_launch.runtime.contest import Contest
-from zentf_launch.runtime.options import options
-from zentf_launch.runtime.programs import CheckFailed, Compiled, rewritten
-from zentf_launch.runtime.rewriting import Rewriter
+from zentf_launch.runtime.config import Config
+from zentf_launch.runtime.engines.tensorflow import TensorFlow
+from zentf_launch.runtime.engines.xla import Xla
+from zentf_launch.runtime.graph.emit import Registered
+from zentf_launch.runtime.graph.passes import mixed_precision
+from zentf_launch.runtime.selection.verify import Snapshot
 
 pytestmark = pytest.mark.xdist_group("tensorflow")
-
-
-def traced(function, *inputs, **how):
-    """The function that TensorFlow executes, and its arguments."""
-    concrete = tf.function(function, autograph=False, **how).get_concrete_function(*inputs)
-    return concrete._inference_function, [*inputs, *concrete.captured_inputs]
+CONFIG = Config(avx2="avx2" in probe().cpu.levels)
 
 
 @pytest.fixture(autouse=True)
 def as_launched(monkeypatch):
-    monkeypatch.setattr(options, "avx2", "avx2" in probe().cpu.levels)
     monkeypatch.setenv("TF_NUM_INTEROP_THREADS", "2")
 
 
@@ -67,19 +63,13 @@ def test_folded_convolutions_give_the_same_answers(
 
     x = noise(2, size, size, 4)
     function, args = traced(model, x)
-    variables = dict(enumerate(args[1:], 1)) if frozen else None
-    program, edits = rewritten(
-        function, Rewriter(with_plugin=False, pure=True, frozen=frozen), "", variables
-    )
-    assert "Conv2" in edits
-    assert bool(program.extra_args) == frozen
+    graph = function.graph()
+    graph.fixed = set(graph.variables) if frozen else set()
+    program = TensorFlow(CONFIG, "fp32").build(graph, args)
+    assert not any(node.name.endswith("batchnorm/mul_1") for node in graph.nodes.values())
+    assert (len(graph.args) > len(args)) == frozen
     for found, wanted in zip(program(args), model(x), strict=True):
         assert_close(found, wanted, 1e-4)
-
-
-def compiled(function, *inputs, **how):
-    function, args = traced(function, *inputs, **how)
-    return Compiled(function, effects.op_types(function)), args
 
 
 @pytest.mark.parametrize(
@@ -87,7 +77,7 @@ def compiled(function, *inputs, **how):
     [
         (lambda x, n: x + tf.random.stateless_normal([4], [1, n]), {}, "random stream"),
         (lambda x, n: tf.unique(x)[0], {}, "XLA lacks Unique"),
-        (lambda x, n: x[:n], {}, "compile again and again"),
+        (lambda x, n: tf.range(n), {}, "compile again and again"),
         (
             lambda x, n: tf.nn.conv2d(x[None, None, None], tf.ones((1, 1, 4, 1)), 1, "SAME"),
             {},
@@ -98,12 +88,18 @@ def compiled(function, *inputs, **how):
             {},
             "skip the checks",
         ),
+        (lambda x, n: tf.floor(tf.math.log(x)), {}, "the last bit of Log"),
+        (
+            lambda x, n: tf.while_loop(lambda i: i < n, lambda i: [i + 7 // i], [n]),
+            {},
+            "skip the checks of FloorDiv",
+        ),
         (lambda x, n: x * 2, {"jit_compile": False}, "jit_compile=False"),
     ],
 )
 def test_what_xla_would_change_is_not_compiled(function, how, reason):
-    with pytest.raises(jit.Refusal, match=reason):
-        compiled(function, noise(4), tf.constant(1), **how)
+    function, _ = traced(function, noise(4), tf.constant(1), **how)
+    assert reason in Xla(CONFIG, "fp32").refusal(function.graph())
 
 
 @pytest.mark.parametrize(
@@ -123,24 +119,34 @@ def test_a_compiled_step_that_meets_bad_input_changes_nothing(checked):
     def step(i):
         return total.assign_add(tf.reduce_sum(checked(table, i)))
 
-    program, args = compiled(step, tf.constant(1))
-    program.rehearsal(args)()
+    function, args = traced(step, tf.constant(1))
+    program = Xla(CONFIG, "fp32").build(function.graph(), Snapshot(args, function.variables).args())
     assert total.numpy() == 0
     program(args)
     after_one = total.numpy()
     assert after_one == pytest.approx(np.sum(checked(table, 1)))
-    with pytest.raises(CheckFailed):
-        program([tf.constant(7), *args[1:]])
+    assert program([tf.constant(7), *args[1:]]) is None
     assert total.numpy() == after_one
 
 
-@pytest.mark.parametrize(
-    ("seconds", "winner"), [(0.5, "new"), (0.9, "new"), (1.0, "old"), (3.0, "old")]
-)
-def test_a_contest_ignores_a_slow_first_call(seconds, winner):
-    contest, first = Contest("old", "new"), 50
-    while not contest.winner():
-        runner = contest.next()
-        contest.record(runner, 1.0 if runner == "old" else seconds + first)
-        first = 0
-    assert contest.winner() == winner
+def test_amp_lowers_products_and_what_lies_between_but_no_id():
+    first, second = tf.Variable(noise(16, 16)), tf.Variable(noise(17, 4))
+
+    def score(table):
+        ids, features = tf.split(table, [1, 16], axis=1)
+        mixed = tf.concat([ids, tf.nn.relu(tf.nn.bias_add(features @ first, first[0]))], 1)
+        hidden = tf.nn.relu(tf.nn.bias_add(features @ first, first[1]))
+        return tf.cast(ids, tf.int32), mixed[:, 0], mixed @ second, hidden @ first
+
+    table = tf.concat([tf.fill((8, 1), 4001.0), noise(8, 16)], 1)
+    function, args = traced(score, table)
+    graph = function.graph()
+    assert not {"split", "concat"} & mixed_precision.lowerable(graph)
+    mixed_precision.lower_to_bf16(graph, list(graph.nodes.values()), between=True)
+    graph.prune()
+    lowered = [n.op for n in graph.nodes.values() if n.attr("T").type == tf.bfloat16]
+    assert (lowered.count("MatMul"), lowered.count("Relu")) == (4, 1)
+    found, wanted = Registered(graph)(args), score(table)
+    assert np.all(found[0] == 4001) and np.all(found[1] == 4001)
+    for ours, theirs in zip(found[2:], wanted[2:], strict=True):
+        assert 1e-4 < np.abs(ours - theirs).max() / np.abs(theirs).max() < 3e-2

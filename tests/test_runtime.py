@@ -1,6 +1,7 @@
 """The hook in real processes. Where a workaround exists, a test also shows the upstream fault."""
 
 import json
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -34,7 +35,7 @@ def test_hot_functions_are_tried_under_xla_unless_the_user_refuses():
 
 
 def test_the_hook_reaches_a_child_process():
-    child = "import sys, tensorflow; print('_zentf_launch.runtime.functions' in sys.modules)"
+    child = "import sys, tensorflow; print('_zentf_launch.runtime.hooks.functions' in sys.modules)"
     assert run("zentf-run", "sh", "-c", '"$0" -c "$1"', sys.executable, child).stdout == "True\n"
 
 
@@ -151,3 +152,4 @@ def test_what_zentf_gets_wrong_goes_to_tensorflow(plugin_python):
     assert "zentf-run: warning" not in done.stderr
     unhooked = run("zentf-run", *options, "-E", PROGRAMS / "plugin_corners.py", status=None)
     assert unhooked.returncode != 0
+    assert re.search(r"_Zen\w+|zendnn", unhooked.stderr), unhooked.stderr[-2000:]

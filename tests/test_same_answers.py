@@ -20,12 +20,16 @@ def plain(target, tmp_path_factory):
     ("flags", "reported"),
     [
         ([], ["Session: rerouted", "Conv2D with batch norm folded", "random stream"]),
-        (["--jit", "on"], ["step: compiled", "tied: compiled", "gives another random stream"]),
+        (["--jit", "on"], ["step: xla kept", "tied: xla kept", "one_step_on"]),
         (["--frozen-weights"], ["computed once from frozen weights", "unfrozen: a weight changed"]),
+        (["--engine", "openvino"], ["openvino kept", "openvino unfrozen: a weight changed"]),
     ],
-    ids=["default", "jit", "frozen"],
+    ids=["default", "jit", "frozen", "openvino"],
 )
 def test_scenarios(target, plain, tmp_path, flags, reported):
+    if "zentf" not in target:
+        # The default differs from CPU to CPU, so each backend is named.
+        flags = [*flags, "--backend", "onednn" if flags[:1] == ["--frozen-weights"] else "eigen"]
     report = run(
         "zentf-run", "-v", *target, *flags, PROGRAMS / "scenarios.py", tmp_path, plain
     ).stderr

@@ -29,9 +29,9 @@ def samples(run: Callable[[], Any], seconds: float, at_least: int = 1) -> list[f
     return found
 
 
-def _provisional_calls() -> int:
-    hook = sys.modules.get("_zentf_launch.runtime.ladder")
-    return int(hook.Ladder.provisional_calls) if hook else 0
+def _settling_calls() -> int:
+    runtime = sys.modules.get("_zentf_launch.runtime")
+    return int(runtime.settling_calls()) if runtime else 0
 
 
 def _save(path: str, stages: dict[str, list[Any]]) -> None:
@@ -57,7 +57,7 @@ class Session:
         """Also waits until the hook has made its compilations and held its races."""
         spent = sum(samples(self.workload.run, seconds, 2))
         limit, seen = time.perf_counter() + _PATIENCE * max(seconds, spent), 0
-        while seen != (seen := _provisional_calls()) and time.perf_counter() < limit:
+        while seen != (seen := _settling_calls()) and time.perf_counter() < limit:
             self.workload.run()
         return {}
 

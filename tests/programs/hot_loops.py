@@ -1,19 +1,22 @@
-"""Calls three functions until the hook has ruled on each, and checks that no step ran twice."""
+"""Calls functions until the hook has ruled on each, and checks that no step ran twice."""
 
+import re
 import sys
+import tempfile
 import time
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-notes = sys.modules["_zentf_launch.runtime.options"]._notes
+log = sys.modules["_zentf_launch.runtime.events"].log
+RACED = r"xla (kept|dropped): [\d.]+ times the speed"
 
 
-def until_noted(call, *words):
-    calls, deadline = 0, time.monotonic() + 100
-    while not any(all(word in note for word in words) for note in list(notes)):
-        assert time.monotonic() < deadline, (words, notes)
+def until_noted(call, pattern):
+    calls, deadline, known = 0, time.monotonic() + 100, set(log)
+    while not any(re.match(pattern, str(event)) for event in set(log) - known):
+        assert time.monotonic() < deadline, (pattern, list(log))
         call()
         calls += 1
     return calls
@@ -29,10 +32,15 @@ def step(x):
 
 
 x = tf.ones((64, 256))
-assert until_noted(lambda: step(x), "step: XLA") == count.numpy()
+assert until_noted(lambda: step(x), f"step: {RACED}") == count.numpy()
 np.testing.assert_allclose(step(x), np.tanh(1), rtol=1e-5)
 
-for options, verdict in (({}, "XLA"), ({"jit_compile": False}, "says jit_compile=False")):
-    model = keras.Sequential([keras.Input((256,)), keras.layers.Dense(256)])
-    model.compile("sgd", "mse", **options)
-    until_noted(lambda model=model: model.predict_on_batch(x), "one_step_on_data", verdict)
+model = keras.Sequential([keras.Input((256,)), keras.layers.Dense(256)])
+model.compile("sgd", "mse", jit_compile=False)
+until_noted(lambda: model.train_on_batch(x, x), r"\w+_step_on_\w+: the program says jit_compile=F")
+
+# Neither that model's refusal nor the False that every saved model holds binds a loaded one.
+with tempfile.TemporaryDirectory() as folder:
+    model.save(f"{folder}/model.keras")
+    loaded = keras.saving.load_model(f"{folder}/model.keras")
+until_noted(lambda: loaded.train_on_batch(x, x), rf"\w+_step_on_\w+: {RACED}")

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from .. import api
 from ..errors import LaunchError, nearest
 from ..machine import Machine
-from ..planning.hook import set_hook
+from ..planning.hook import IDLE, set_hook
 from ..planning.plans import Instance, Plan
 from ..planning.program import resolve
 from ..planning.request import Request
@@ -49,7 +49,7 @@ class Field(NamedTuple):
         if self.stack.plugin:
             # An installed plugin turns off op fusion. The hook does nothing here but skip it.
             settings.force("TF_ENABLE_ZENDNN_OPTS", 0, "the baseline")
-            set_hook(settings, {"jit": "off", "kernels": "off", "rules": []})
+            set_hook(settings, IDLE)
         env = {name: value for name, value in settings.values.items() if value is not None}
         argv = resolve(command, self.request.python, environ).argv
         return Plan(

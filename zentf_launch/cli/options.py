@@ -78,6 +78,7 @@ OPTIONS = (
     Option("--allocator", "NAME|PATH", ", ".join(ALLOCATORS), _allocator),
     Option("--omp-runtime", "PATH", "preload this OpenMP library", _text),
     Option("--frozen-weights", "", "weights do not change after the first call"),
+    _parameter("--engine", "NAME", "auto (the fastest), tensorflow (never leave it) or openvino"),
     _parameter("--jit", "MODE", "XLA compilation: auto, on or off"),
     _parameter("--kernels", "MODE", "matmul kernels and graph rewrites: auto, on or off"),
     _parameter("--instances", "N", "run N copies on disjoint cores"),

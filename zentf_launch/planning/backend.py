@@ -102,18 +102,15 @@ def choose_precision(machine: Machine, request: Request, settings: Settings) -> 
     return Choice("fp32", "no native bf16", (warning,) if wanted == "amp" else ())
 
 
-def amp_route(machine: Machine, backend: str) -> str:
-    """Who turns products into bf16. Both graph passes silently do nothing without AVX-512."""
-    cpu = machine.cpu
-    capable = "avx512_core" in cpu.levels
-    if backend == "zentf" and capable:
-        return "plugin"
-    if backend == "onednn" and (capable or cpu.fast_bf16):
-        return "tensorflow"
-    return "casts"
+def check_engine(request: Request, stack: Stack) -> None:
+    if request.engine == "openvino" and not stack.openvino:
+        raise LaunchError(
+            "--engine openvino: OpenVINO is not installed; "
+            f"run {faults.pip(stack, 'install', 'openvino')}"
+        )
 
 
-def set_backend(settings: Settings, backend: Choice, precision: Choice) -> None:
+def set_backend(settings: Settings, backend: Choice, precision: Choice, hooked: bool) -> None:
     for name, variable in (("zentf", "TF_ENABLE_ZENDNN_OPTS"), ("onednn", "TF_ENABLE_ONEDNN_OPTS")):
         on, theirs = backend.value == name, settings.inherited(variable)
         if theirs and is_true(theirs) == on:
@@ -126,8 +123,7 @@ def set_backend(settings: Settings, backend: Choice, precision: Choice) -> None:
             )
     if backend.value == "zentf" or "TF_ZENDNN_PLUGIN_BF16" in settings.environ:
         reason = f"precision {precision.value}: {precision.reason}"
-        settings.force(
-            "TF_ZENDNN_PLUGIN_BF16",
-            int(precision.value == "amp" and backend.value == "zentf"),
-            reason,
-        )
+        if hooked and precision.value == "amp":
+            reason = "the hook chooses what to lower; the plugin would round ids too"
+        by_plugin = precision.value == "amp" and backend.value == "zentf" and not hooked
+        settings.force("TF_ZENDNN_PLUGIN_BF16", int(by_plugin), reason)

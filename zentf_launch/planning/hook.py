@@ -10,6 +10,14 @@ VARIABLE = "ZENTF_LAUNCH_RUNTIME"
 BOOTSTRAP = os.path.join(
     os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "runtime", "bootstrap"
 )
+# With these the hook only decides whether the plugin loads.
+IDLE: dict[str, Any] = {
+    "engine": "tensorflow",
+    "jit": "off",
+    "kernels": "off",
+    "trace_models": "off",
+    "rules": [],
+}
 # Linux refuses a variable over 128 KiB, and the record holds a second, escaped copy of this one.
 _LARGEST_RULES = 80_000
 

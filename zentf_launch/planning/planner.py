@@ -8,7 +8,14 @@ from ..machine import Machine
 from ..table.reading import Entry
 from . import faults, zendnn
 from .allocator import set_allocator
-from .backend import Choice, amp_route, choose_backend, choose_precision, set_backend, tuned_backend
+from .backend import (
+    Choice,
+    check_engine,
+    choose_backend,
+    choose_precision,
+    set_backend,
+    tuned_backend,
+)
 from .hook import set_hook
 from .placement import Share, place
 from .plans import Instance, Plan
@@ -44,6 +51,7 @@ class _Planner:
             # A launcher between torchrun and this one has taken the share already.
             self.rank = self.rank._replace(starter="zentf-run")
         settings = self._blank()
+        check_engine(request, stack)
         self.precision = choose_precision(machine, request, settings)
         self.backend = choose_backend(machine, stack, request, settings)
         self.tuned = self._look_up(table, settings)
@@ -70,17 +78,23 @@ class _Planner:
     def _hook_options(self) -> dict[str, Any]:
         request, tuned, cpu = self.request, self.tuned, self.machine.cpu
         amp = self.precision.value == "amp"
+        # A table may have come from a machine that had OpenVINO.
+        tuned_engine = tuned.value("engine") if self.stack.openvino else None
         variant = request.matmul or tuned.value("matmul")
         everywhere: list[Any] = [[{}, variant]] if variant else []
         return {
             "backend": self.backend.value,
             "plugin_required": request.backend == "zentf",
-            "amp": amp_route(self.machine, self.backend.value) if amp else None,
+            "amp": ("force" if request.force_amp else "auto") if amp else None,
+            "engine": request.engine or tuned_engine or "auto",
+            "trace_models": request.trace_models or tuned.value("trace_models") or "auto",
             "jit": request.jit or tuned.value("jit") or "auto",
             "kernels": request.kernels or tuned.value("kernels") or "auto",
             "frozen_weights": request.frozen_weights,
             "avx2": "avx2" in cpu.levels,
+            "fast_bf16": cpu.fast_bf16,
             "verbose": request.verbose > 0,
+            "quiet": request.quiet > 1,
             "rules": everywhere if request.matmul else tuned.rules + everywhere,
         }
 
@@ -95,7 +109,8 @@ class _Planner:
             self.precision.value == "amp",
             self.tuned.values,
         )
-        set_backend(settings, self.backend, self.precision)
+        hooked = request.language == "python" and not self.program.hook_blocked_by
+        set_backend(settings, self.backend, self.precision, hooked)
         set_threads(settings, share, request, tuned, zentf)
         if zentf:
             zendnn.set_matmul(settings, plugin, request, amp, tuned.get("algo"))

@@ -38,3 +38,7 @@ class Request(NamedTuple):
     sysroot: str | None = None
     quiet: int = 0
     verbose: int = 0
+    engine: str | None = None
+    trace_models: str | None = None
+    report: str | None = None
+    workers: int | None = None

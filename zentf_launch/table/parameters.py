@@ -98,6 +98,12 @@ PARAMETERS = {
         Parameter("inter_op", "io", "ops that may run at once", count),
         Parameter("smt", "s", "one thread for each CPU, not each core", boolean),
         Parameter("allocator", "m", ", ".join(ALLOCATORS), choice(*ALLOCATORS)),
+        Parameter(
+            "engine",
+            "e",
+            "auto, tensorflow or openvino",
+            choice("auto", "tensorflow", "openvino"),
+        ),
         Parameter("jit", "j", "XLA compilation: auto, on or off", switch),
         Parameter("kernels", "k", "matmul kernels and graph rewrites: auto, on or off", switch),
         Parameter(

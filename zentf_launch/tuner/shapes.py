@@ -12,6 +12,7 @@ from ..bench.scripts import run_once
 from ..bench.workers import Failure
 from ..errors import LaunchError
 from ..launching.family import Family
+from ..planning import hook
 
 _MOST_SHAPES = 24
 _FILTERS = ("m", "k", "n", "batch", "dtype", "layout")
@@ -49,8 +50,10 @@ def tune_shapes(
                 entrant.prepare(case)
         products = _products(log)
         log.write_text(json.dumps(products))
-        code = "import _zentf_launch.runtime.time_variants as timer; timer.main()"
-        timer = _with(default, {}, (python, "-c", f"import tensorflow; {code}", str(log)))
+        code = "import tensorflow, _zentf_launch.tuner.time_variants as timer; timer.main()"
+        planned = json.loads(default.plan.instances[0].env[hook.VARIABLE])
+        idle = {hook.VARIABLE: json.dumps(planned | hook.IDLE | {"rules": planned["rules"]})}
+        timer = _with(default, idle, (python, "-c", code, str(log), planned["kernels"]))
         if products:
             run_once(family, timer.plan, timeout)
     except Failure as failure:

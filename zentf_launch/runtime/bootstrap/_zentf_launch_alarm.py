@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 _PACKAGE = "_zentf_launch"
 _FOLDER = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
-_WATCHED = {"tensorflow.python.framework.load_library", "tensorflow", "keras"}
+_WATCHED = {"tensorflow.python.framework.load_library", "tensorflow", "keras", "tf_keras"}
 
 
 def _wake(module: Any) -> None:
@@ -23,7 +23,7 @@ def _wake(module: Any) -> None:
         if _PACKAGE not in sys.modules:
             package = sys.modules[_PACKAGE] = type(sys)(_PACKAGE)
             package.__path__ = [_FOLDER]
-        __import__(f"{_PACKAGE}.runtime.install", fromlist=["imported"]).imported(module)
+        __import__(f"{_PACKAGE}.runtime", fromlist=["imported"]).imported(module)
     except Exception as error:
         _WATCHED.clear()
         print(

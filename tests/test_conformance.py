@@ -1,0 +1,40 @@
+"""Each engine against TensorFlow's kernels, in a child process, as some faults abort."""
+
+import json
+import sys
+
+import numpy as np
+import pytest
+from support import PROGRAMS, run
+
+from zentf_launch.runtime.engines.zentf.ops import OPS
+
+
+@pytest.mark.parametrize("part", ["ops", "graphs"])
+@pytest.mark.parametrize("engine", ["xla", "openvino"])
+def test_an_engine_gives_tensorflows_answers(engine, part):
+    env = {"TF_ENABLE_ONEDNN_OPTS": "0"}
+    output = run(
+        sys.executable, PROGRAMS / "conformance", engine, part, env=env, timeout=900
+    ).stdout
+    assert [line for line in output.splitlines() if line.startswith("fault")] == []
+    assert output.endswith("checked\n")
+
+
+def test_a_listed_op_without_a_case_fails():
+    output = run(sys.executable, PROGRAMS / "conformance", "xla", "ops", "Lgamma").stdout
+    assert "fault: Lgamma float32: no case" in output
+
+
+def test_every_keras_layer_is_right_with_the_plugin(plugin_python, tmp_path):
+    program, options = PROGRAMS / "keras_layers.py", ("--python", plugin_python, "-v", "--backend")
+    run("zentf-run", *options, "eigen", "-E", program, tmp_path / "plain.npz", timeout=900)
+    done = run("zentf-run", *options, "zentf", program, tmp_path / "ours.npz", timeout=900)
+    assert "zentf-run: warning" not in done.stderr
+    graphs = json.loads(done.stdout.splitlines()[-1])
+    assert set().union(*(ops for ops in graphs if OPS.issuperset(ops))) == OPS
+    with np.load(tmp_path / "plain.npz") as wanted, np.load(tmp_path / "ours.npz") as found:
+        assert list(found) == list(wanted)
+        for name, value in wanted.items():
+            allowed = 1e-3 * max(np.abs(value).max(), 0.1)
+            np.testing.assert_allclose(found[name], value, atol=allowed, rtol=0, err_msg=name)

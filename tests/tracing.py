@@ -1,0 +1,16 @@
+"""Functions traced in the test's own process, as the runtime sees them."""
+
+import tensorflow as tf
+
+from zentf_launch.runtime.graph.traced import Traced
+
+# The runtime holds functions weakly.
+_alive = []
+
+
+def traced(function, *inputs, **how):
+    """The function that TensorFlow executes, and its arguments."""
+    concrete = tf.function(function, autograph=False, **how).get_concrete_function(*inputs)
+    _alive.append(concrete)
+    function = Traced.of_function(concrete._inference_function, past_plugin=False)
+    return function, [*inputs, *concrete.captured_inputs]

@@ -1,0 +1,38 @@
+"""The plan's settings for this process."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+VARIABLE = "ZENTF_LAUNCH_RUNTIME"
+
+
+@dataclass(frozen=True)
+class Config:
+    backend: str = "eigen"
+    plugin_required: bool = False
+    # "auto" lets fp32 race against bf16; "force" does not.
+    amp: str | None = None
+    engine: str = "auto"
+    jit: str = "auto"
+    kernels: str = "auto"
+    trace_models: str = "auto"
+    frozen_weights: bool = False
+    avx2: bool = False
+    # Whether the CPU has bf16 instructions.
+    fast_bf16: bool = False
+    verbose: bool = False
+    quiet: bool = False
+    report: str | None = None
+    rules: Sequence[Any] = ()
+    # Scales every wait. At 0, whatever can be tried is tried at once.
+    patience: float = 1.0
+    # Known only once TensorFlow has been imported.
+    plugin_active: bool = False
+
+    @classmethod
+    def from_environment(cls, environ: Mapping[str, str]) -> "Config":
+        given = json.loads(environ.get(VARIABLE, "{}"))
+        given["patience"] = float(environ.get("ZENTF_LAUNCH_PATIENCE") or 1)
+        return cls(**{each.name: given[each.name] for each in fields(cls) if each.name in given})

@@ -1,0 +1,77 @@
+"""Runs a compiled OpenVINO model on TensorFlow's tensors."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ... import compat
+from ...events import log, subject_of
+from ..partial import note_declined
+from . import library
+from .lowering import Model
+from .ops import LARGEST_INTEGER
+
+# Below this size, Python's own minimum is quicker than NumPy's.
+_FEW = 48
+
+
+def is_narrow(array: Any) -> bool:
+    if array.size <= _FEW:
+        values = array.ravel().tolist() or [0]
+        return bool(min(values) > -LARGEST_INTEGER and max(values) < LARGEST_INTEGER)
+    return bool(array.min() > -LARGEST_INTEGER and array.max() < LARGEST_INTEGER)
+
+
+class _Request:
+    """One call at a time. Inputs are copied in, as OpenVINO may write to arrays that it shares."""
+
+    def __init__(self, compiled: Any) -> None:
+        self.request = compiled.create_infer_request()
+        self.inputs = [self.request.get_input_tensor(at) for at in range(len(compiled.inputs))]
+        self.arrays = [tensor.data for tensor in self.inputs]
+        self.outputs = range(len(compiled.outputs))
+
+
+class Compiled:
+    def __init__(self, name: str, model: Model, settings: dict[str, Any]) -> None:
+        self._name, self._takes, self._failures = name, model.takes, model.failures
+        self._weights = model.weights
+        self.weight_bytes = sum(weight.nbytes for weight in model.weights)
+        self.compiled = library.core().compile_model(model.model, "CPU", settings)
+        self._idle = [_Request(self.compiled)]
+        self._device = compat.context.context().device_name
+        library.keep_from_child(self)
+
+    def _decline(self, cause: str) -> None:
+        log.add("info", subject_of(self._name), f"TensorFlow ran a call in which {cause}")
+
+    def _run(self, own: _Request, args: Sequence[Any]) -> list[Any] | None:
+        for at, position in enumerate(self._takes):
+            value = compat.array_of(args[position])
+            if value.shape != own.arrays[at].shape:
+                own.inputs[at].shape = library.module().Shape(value.shape)
+                own.arrays[at] = own.inputs[at].data
+            if not value.size:
+                return self._decline("a tensor is empty")
+            if value.dtype.kind == "i" and not is_narrow(value):
+                return self._decline("an integer is too wide for OpenVINO")
+            own.arrays[at][...] = value
+        # These are copies, which the tensors can keep.
+        arrays = list(own.request.infer({}, False, False).values())
+        if self._failures and not all((verdicts := arrays.pop()).tolist()):
+            return note_declined(self._name, self._failures, verdicts)
+        return [compat.EagerTensor(array, self._device) for array in arrays]
+
+    def __call__(self, args: Sequence[Any]) -> list[Any] | None:
+        if library.forked:
+            return None
+        try:
+            own = self._idle.pop()
+        except IndexError:
+            own = _Request(self.compiled)
+        try:
+            outputs = self._run(own, args)
+        except RuntimeError:
+            # Such as shapes that do not fit, for which TensorFlow has its own error.
+            return self._decline("OpenVINO failed")
+        self._idle.append(own)
+        return outputs

@@ -1,0 +1,112 @@
+"""Loads OpenVINO's compiled module, and leaves the program's own view of OpenVINO as it was.
+
+The Python package around that module is never imported: it sends telemetry.
+"""
+
+import ctypes
+import importlib.machinery
+import importlib.util
+import os
+import sys
+import tempfile
+import weakref
+from functools import cache
+from typing import Any
+
+_MODULE = "openvino._pyopenvino"
+# Whatever holds OpenVINO's threads.
+_users: "weakref.WeakSet[Any]" = weakref.WeakSet()
+forked = False
+
+
+class _Handover:
+    """A compiled module loads once, so a later `import openvino` must be given ours."""
+
+    def __init__(self, spec: Any, modules: dict[str, Any]) -> None:
+        self._origin, self._modules = spec.origin, modules
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        spec = importlib.machinery.PathFinder.find_spec(name, path) if name == _MODULE else None
+        if spec is None or spec.origin != self._origin:
+            return None
+        loader: Any = self
+        return importlib.machinery.ModuleSpec(name, loader, origin=self._origin)
+
+    def create_module(self, spec: Any) -> Any:
+        return self._modules[_MODULE]
+
+    def exec_module(self, module: Any) -> None:
+        sys.modules.update(self._modules)
+
+
+@cache
+def _spec() -> Any:
+    package = importlib.machinery.PathFinder.find_spec("openvino")
+    folders = package and package.submodule_search_locations
+    return importlib.machinery.PathFinder.find_spec(_MODULE, folders) if folders else None
+
+
+def is_installed() -> bool:
+    return _spec() is not None
+
+
+def _abandon_after_fork() -> None:
+    """The child has none of OpenVINO's threads, and every destructor would wait for them."""
+    global forked
+    forked = True
+    for user in list(_users):
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(user))
+    libc = ctypes.CDLL(None)
+    if hasattr(libc, "on_exit"):
+        libc.on_exit(libc["_exit"], None)
+
+
+@cache
+def module() -> Any:
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=_abandon_after_fork)
+    if "openvino" in sys.modules:
+        return importlib.import_module(_MODULE)
+    loaded = importlib.util.module_from_spec(_spec())
+    _spec().loader.exec_module(loaded)
+    ours = {name: sys.modules.pop(name) for name in list(sys.modules) if name.startswith(_MODULE)}
+    sys.meta_path.insert(0, _Handover(_spec(), ours | {_MODULE: loaded}))
+    return loaded
+
+
+@cache
+def core() -> Any:
+    return keep_from_child(module().Core())
+
+
+@cache
+def _frontends() -> Any:
+    return module().FrontEndManager()
+
+
+def errors() -> tuple[type[Exception], ...]:
+    """What it raises for a graph that it cannot take."""
+    kinds = (
+        "OpConversionFailure",
+        "OpValidationFailure",
+        "GeneralFailure",
+        "NotImplementedFailure",
+    )
+    return RuntimeError, *(getattr(module(), kind) for kind in kinds)
+
+
+def keep_from_child(user: Any) -> Any:
+    _users.add(user)
+    return user
+
+
+def converted(graph_def: Any, outputs: list[str]) -> Any:
+    frontend = _frontends().load_by_framework("tf")
+    with tempfile.TemporaryDirectory() as folder:
+        with open(path := os.path.join(folder, "graph.pb"), "wb") as file:
+            file.write(graph_def.SerializeToString())
+        loaded = frontend.load(path)
+        loaded.override_all_outputs(
+            [loaded.get_place_by_tensor_name(f"{name}:0") for name in outputs]
+        )
+        return frontend.convert(loaded)

@@ -1,0 +1,101 @@
+"""What XLA may compile."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from ...graph.passes import guards
+from ...graph.passes.guards import Guard, index_guard, within
+from ..tables import table
+
+OPS = table(
+    (
+        "float32 float64 bfloat16 int32 int64 bool uint8",
+        """Const Identity IdentityN Cast Reshape Shape ShapeN Size Rank Squeeze ExpandDims
+        Transpose ConcatV2 Pack StridedSlice GatherV2 ReadVariableOp""",
+    ),
+    (
+        "float32 float64 int32 int64 bool",
+        """StopGradient PreventGradient Unpack Split SplitV Slice Tile BroadcastTo Fill ZerosLike
+        OnesLike Select SelectV2 Equal NotEqual GatherNd ReverseV2 AssignVariableOp ResourceGather
+        TensorListReserve TensorListFromTensor TensorListGetItem TensorListSetItem TensorListStack
+        EmptyTensorList TensorListPushBack TensorListPopBack""",
+    ),
+    (
+        "float32 float64 int32 int64",
+        """Abs Add AddN AddV2 Sub Mul Neg Square SquaredDifference Sign Maximum Minimum ClipByValue
+        Greater GreaterEqual Less LessEqual Sum Prod Max Min ArgMax ArgMin Cumsum OneHot Pad PadV2
+        MatrixBandPart StridedSliceGrad DynamicStitch TensorScatterAdd UnsortedSegmentSum
+        AssignAddVariableOp AssignSubVariableOp""",
+    ),
+    (
+        "int32 int64",
+        "FloorDiv FloorMod Range BroadcastArgs BroadcastGradientArgs InvertPermutation",
+    ),
+    (
+        "float32 float64",
+        """RealDiv DivNoNan MulNoNan Reciprocal ReciprocalGrad Sqrt SqrtGrad Rsqrt RsqrtGrad Pow Exp
+        Expm1 Log Log1p Sin Cos Atan Atan2 Floor Ceil Round IsFinite IsInf IsNan Mean
+        L2Loss Tanh TanhGrad Sigmoid SigmoidGrad Relu ReluGrad Relu6 Relu6Grad LeakyRelu
+        LeakyReluGrad Elu EluGrad Selu SeluGrad Softplus Softsign Softmax LogSoftmax BiasAdd
+        BiasAddGrad MatMul BatchMatMul BatchMatMulV2 BatchMatMulV3 Einsum
+        SoftmaxCrossEntropyWithLogits SparseSoftmaxCrossEntropyWithLogits""",
+    ),
+    (
+        "float32",
+        """Conv2D Conv2DBackpropInput Conv2DBackpropFilter DepthwiseConv2dNative
+        DepthwiseConv2dNativeBackpropInput DepthwiseConv2dNativeBackpropFilter AvgPool AvgPoolGrad
+        MaxPool Erf Erfc ResourceApplyAdam ResourceApplyGradientDescent
+        ResourceApplyKerasMomentum ResourceApplyMomentum""",
+    ),
+    ("bfloat16", "MatMul BatchMatMulV2 Einsum BiasAdd AddV2 Mul Relu ReluGrad"),
+    ("int32", "ConcatOffset"),
+    (
+        "bool",
+        """All Any LogicalAnd LogicalNot LogicalOr NoOp Assert VariableShape TensorListLength
+        TensorListElementShape""",
+    ),
+)
+
+# The inputs that XLA needs as constants. A new value there would mean a new compilation.
+CONSTANT_INPUTS = {
+    op: positions
+    for positions, ops in {
+        (0,): """AvgPoolGrad ConcatOffset Conv2DBackpropInput DepthwiseConv2dNativeBackpropInput
+            Fill InvertPermutation Split""",
+        (1,): """All Any ArgMax ArgMin BroadcastTo Conv2DBackpropFilter Cumsum ExpandDims Max Mean
+            DepthwiseConv2dNativeBackpropFilter Min OneHot Pad PadV2 Prod Reshape ReverseV2 Sum Tile
+            Transpose""",
+        (2,): "GatherV2 UnsortedSegmentSum",
+        (-1,): "ConcatV2",
+        (0, 1): "BroadcastArgs BroadcastGradientArgs EmptyTensorList TensorListReserve",
+        (1, 2): "Slice SplitV MatrixBandPart",
+        (0, 1, 2): "Range",
+        (1, 2, 3): "StridedSlice",
+        (0, 1, 2, 3): "StridedSliceGrad",
+    }.items()
+    for op in ops.split()
+}
+
+
+def _in_list(handle: Any, index: Any) -> Any:
+    return within(index, tf.raw_ops.TensorListLength(input_handle=handle))
+
+
+_LIST_INDEX = index_guard((0, 1), _in_list)
+_DIVISOR = Guard("an integer is divided by zero", (1,), lambda y: tf.reduce_all(y != 0))
+ROW_LOOKUP = index_guard((0, 1), lambda x, at: within(at, tf.shape(x)[0]))
+GUARDS = guards.COMMON | {
+    "TensorScatterAdd": guards.SCATTER,
+    "SparseSoftmaxCrossEntropyWithLogits": index_guard(
+        (0, 1), lambda x, at: within(at, tf.shape(x)[-1])
+    ),
+    "UnsortedSegmentSum": index_guard((1, 2), within),
+    "TensorListGetItem": _LIST_INDEX,
+    "TensorListSetItem": _LIST_INDEX,
+    "FloorDiv": _DIVISOR,
+    "FloorMod": _DIVISOR,
+    "MaxPool": Guard("there is a NaN", (0,), lambda x: tf.reduce_all(x > -float("inf"))),
+    "Cast": guards.cast_guard(2.0**63),
+    **dict.fromkeys(("Max", "Min", "ArgMax", "ArgMin"), guards.no_nan(0)),
+}

@@ -1,0 +1,149 @@
+"""Which nodes XLA must leave to TensorFlow, and why."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import tensorflow as tf
+
+from ...graph import analysis
+from ...graph.editable import Graph, Node, must_compile
+from ...graph.effects import CONTROL_FLOW
+from ...graph.passes import guards
+from ..tables import missing
+from .ops import CONSTANT_INPUTS, GUARDS, OPS, ROW_LOOKUP
+
+_REFUSED = "the program says jit_compile=False"
+
+
+def is_row_lookup(graph: Graph, node: Node) -> bool:
+    """`x[i]`, the one slice whose size does not depend on the index."""
+    masks = (node.attr(f"{name}_mask").i for name in ("shrink_axis", "ellipsis", "new_axis"))
+    return (
+        node.op == "StridedSlice"
+        and tuple(masks) == (1, 0, 0)
+        and graph.spec(node.inputs[1]).shape == [1]
+    )
+
+
+def _obstacle(graph: Graph, node: Node, varying: set[str]) -> str | None:
+    if "Random" in node.op or "Rng" in node.op or "Multinomial" in node.op:
+        return f"XLA's {node.op} gives another random stream"
+    if lacking := missing(OPS, graph, node):
+        return f"XLA lacks {lacking}, or computes it differently"
+    constant = CONSTANT_INPUTS.get(node.op, ())
+    if node.op == "DynamicStitch":
+        constant = tuple(range(len(node.inputs) // 2))
+    if any(node.inputs[at][0] in varying for at in constant) and not is_row_lookup(graph, node):
+        return f"the shape of {node.op} depends on values, so it would compile again and again"
+    for name, _ in node.inputs:
+        if name in graph.args and graph.dtype((name, 0)) == tf.resource and graph.variables:
+            held = graph.variables.get(name)
+            if held is None or not held.shape.is_fully_defined():
+                return "a variable's shape may change, so it would compile again and again"
+    return None
+
+
+def _unguardable(graph: Graph, node: Node, varying: set[str], rehearsed: bool) -> bool:
+    """No verdict can leave a loop or branch. Verification covers what the shapes decide."""
+    lookup = is_row_lookup(graph, node)
+    guard = ROW_LOOKUP if lookup else guards.guard_of(graph, node, GUARDS)
+    if node.op.startswith("TensorList") and not rehearsed:
+        return True
+    if guard is None:
+        return False
+    deciding = 1 if 1 in guard.operands else 0
+    return node.inputs[deciding][0] in varying or not (rehearsed or lookup)
+
+
+def _varying_in(callee: Graph, flags: Iterable[bool]) -> set[str]:
+    sources = (name for name, flag in zip(callee.args, flags, strict=True) if flag)
+    return analysis.varying(callee, [*sources, *(n.name for n in callee.find("ReadVariableOp"))])
+
+
+def _obstacle_inside(graph: Graph, flow: Node, varying: set[str], rehearsed: bool) -> str | None:
+    """`rehearsed`: every call with these shapes takes the path that verification took."""
+    functions: dict[str, Any] = {a.name: graph.functions[a.name] for a in flow.function_attrs()}
+    if any(must_compile(each) is False for each in functions.values()):
+        return _REFUSED
+    callees = {name: Graph.of_function(function) for name, function in functions.items()}
+    flags = [name in varying for name, _ in flow.inputs]
+    if "While" in flow.op:
+        body, test = (callees[flow.attr(name).func.name] for name in ("body", "cond"))
+        before = None
+        while before != flags:
+            before, inner = flags, _varying_in(body, flags)
+            flags = [f or name in inner for f, (name, _) in zip(flags, body.outputs, strict=True)]
+        if test.outputs[0][0] in _varying_in(test, flags):
+            rehearsed, flags = False, [True] * len(flags)
+    elif "Call" not in flow.op:
+        rehearsed, flags = rehearsed and not flags[0], flags[1:]
+    for callee in callees.values():
+        inner = _varying_in(callee, flags)
+        if found := _obstacles(callee, inner, rehearsed):
+            return next(iter(found.values()))
+        for node in callee.nodes.values():
+            if _unguardable(callee, node, inner, rehearsed):
+                return f"XLA would skip the checks of {node.op} inside a loop or branch"
+    return None
+
+
+def _obstacles(graph: Graph, varying: set[str], rehearsed: bool) -> dict[str, str]:
+    found = {
+        name: f"the last bit of {graph.nodes[name].op} decides a comparison or a rounding"
+        for name in analysis.approximations_before_steps(graph)
+    }
+    for name, node in graph.nodes.items():
+        if name in graph.args or node.op == "Const" or guards.is_assertion(node):
+            continue
+        if node.op in CONTROL_FLOW:
+            reason = _obstacle_inside(graph, node, varying, rehearsed)
+        else:
+            reason = _obstacle(graph, node, varying)
+        if reason:
+            found[name] = reason
+    return found
+
+
+def _keep_lists_together(graph: Graph, found: dict[str, str]) -> None:
+    """XLA has its own form of a tensor list, so all the ops on one go the same way."""
+    edges = [
+        (ref[0], name)
+        for name, node in graph.nodes.items()
+        for ref in node.inputs
+        if graph.dtype(ref) == tf.variant
+    ]
+    while mixed := [edge for edge in edges if (edge[0] in found) != (edge[1] in found)]:
+        for a, b in mixed:
+            found[a] = found[b] = found.get(a) or found[b]
+
+
+def obstacles(graph: Graph) -> dict[str, str]:
+    # An op such as Where sizes its result by values, and then so are all shapes after it.
+    unsized = (
+        node.name
+        for node in graph.nodes.values()
+        if node.op not in OPS and node.op not in CONTROL_FLOW and node.name not in graph.args
+        if "Random" not in node.op and not all(x.shape.is_fully_defined() for x in node.tensors)
+    )
+    varying = analysis.varying(graph, graph.args) | graph.descendants(unsized, lambda node: False)
+    found = _obstacles(graph, varying, rehearsed=True)
+    _keep_lists_together(graph, found)
+    return found
+
+
+def is_forbidden(graph: Graph) -> str | None:
+    own = graph.attrs.get("_XlaMustCompile")
+    refused = (own is not None and not own.b) or any(
+        must_compile(f) is False for f in graph.inlined
+    )
+    # Keras turns its default into False. The hook knows what the program really asked for.
+    by_keras = any(step in graph.name for step in ("one_step_on_", "multi_step_on_"))
+    return _REFUSED if refused and not by_keras else None
+
+
+def is_heavy_in_convolutions(graph: Graph) -> bool:
+    """XLA's are up to 40 times slower. One at the start of a transformer does not matter."""
+    if analysis.CONVOLUTIONS.isdisjoint(graph.op_types()):
+        return False
+    convolutions = len(graph.find(*analysis.CONVOLUTIONS))
+    return not 0 < 10 * convolutions <= len(graph.find(*analysis.PRODUCTS))

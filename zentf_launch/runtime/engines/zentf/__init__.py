@@ -1,0 +1,32 @@
+"""AMD's plugin: TensorFlow, with the plugin's graph rewrites and kernels."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from ... import compat
+from ...graph.editable import Graph
+from ..contract import Executable
+from ..tensorflow import TensorFlow
+from . import faults
+
+
+class Zentf(TensorFlow):
+    name = "zentf"
+    with_plugin = True
+
+    def refusal(self, graph: Graph) -> str | None:
+        return faults.fault_in(graph.operations(*faults.INSPECTED), graph.op_types())
+
+    def build(self, graph: Graph, args: Sequence[Any]) -> Executable:
+        specs = enumerate(graph.spec((name, 0)) for name in graph.args)
+        unsized = [
+            at for at, x in specs if x.dtype != tf.resource and not x.shape.is_fully_defined()
+        ]
+        function = super().build(graph, args)
+
+        def unless_empty(args: Sequence[Any]) -> list[Any] | None:
+            return function(args) if all(compat.size_of(args[at]) for at in unsized) else None
+
+        return unless_empty if unsized else function

@@ -1,0 +1,1 @@
+"""An editable copy of a traced function, what can be learnt from it, and edits to it."""

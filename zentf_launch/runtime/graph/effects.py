@@ -1,0 +1,131 @@
+"""What a function does besides returning values."""
+
+from collections.abc import Iterable, Iterator
+from enum import IntEnum
+from typing import Any
+
+import tensorflow as tf
+
+from .. import compat
+
+READERS = frozenset(
+    {
+        "ReadVariableOp",
+        "ResourceGather",
+        "ResourceGatherNd",
+        "VariableShape",
+        "VarIsInitializedOp",
+        "DisableCopyOnRead",
+    }
+)
+CONTROL_FLOW = frozenset(
+    {
+        "If",
+        "StatelessIf",
+        "While",
+        "StatelessWhile",
+        "Case",
+        "StatelessCase",
+        "PartitionedCall",
+        "StatefulPartitionedCall",
+    }
+)
+_HARMLESS = READERS | CONTROL_FLOW | {"Assert", "CheckNumerics"}
+_HARMLESS |= {"LookupTableFindV2", "LookupTableSizeV2"}
+_WRITERS = (
+    "AssignVariableOp",
+    "AssignAddVariableOp",
+    "AssignSubVariableOp",
+    "ResourceApply",
+    "ResourceSparseApply",
+    "ResourceScatter",
+    "ResourceStridedSliceAssign",
+    "RngReadAndSkip",
+    "RngSkip",
+)
+# Stateful, but the state is in a resource or outside TensorFlow, and not in the op's kernel.
+STATE_ELSEWHERE = (
+    *_WRITERS,
+    "Iterator",
+    "LookupTable",
+    "Write",
+    "Print",
+    "EagerPyFunc",
+    "PyFunc",
+    "Timestamp",
+)
+
+
+class Access(IntEnum):
+    READ = 0
+    WRITE = 1
+    # Handed to something that may write it at any later time, such as a dataset.
+    ESCAPE = 2
+
+
+def access_by(op: str) -> Access:
+    if op in _HARMLESS - CONTROL_FLOW or op in ("Identity", "IdentityN"):
+        return Access.READ
+    return Access.WRITE if op.startswith((*_WRITERS, "DestroyResourceOp")) else Access.ESCAPE
+
+
+def _callees(op: Any) -> Iterator[Any]:
+    for value in op.node_def.attr.values():
+        for attr in [value.func] if value.HasField("func") else value.list.func:
+            yield compat.functions_of(op.graph)[attr.name]
+
+
+def access_to(handle: Any) -> Access:
+    """The most that a traced graph does to the resource in one of its tensors."""
+    most = Access.READ
+    for op in set(handle.consumers()):
+        aliases: list[Any] = []
+        if op.type in CONTROL_FLOW:
+            positions = [at for at, tensor in enumerate(op.inputs) if tensor is handle]
+            for callee in _callees(op):
+                inner = callee.graph.inputs
+                most = max(
+                    most, *(access_to(inner[at - len(op.inputs) + len(inner)]) for at in positions)
+                )
+            aliases = [op.outputs[at] for at in positions] if "While" in op.type else op.outputs
+        else:
+            most = max(most, access_by(op.type))
+            aliases = op.outputs if op.type.startswith("Identity") else []
+        most = max([most, *(access_to(alias) for alias in aliases if alias.dtype == tf.resource)])
+    return most
+
+
+def with_callees(functions: Iterable[Any]) -> list[Any]:
+    """The functions and all that they may call."""
+    found, pending = {}, list(functions)
+    while pending:
+        if (each := pending.pop()).name not in found:
+            found[each.name] = each
+            pending += each.children
+    return list(found.values())
+
+
+def op_types(functions: Iterable[Any]) -> set[str]:
+    return {node.op for each in with_callees(functions) for node in each.cached_definition.node_def}
+
+
+def _effects(ops: set[str]) -> Iterator[str]:
+    for op in ops - _HARMLESS:
+        definition = compat.op_definition(op)
+        if definition is None or definition.is_stateful:
+            yield op
+
+
+def is_pure(ops: set[str]) -> bool:
+    """Whether running it again does no harm."""
+    return not any(_effects(ops))
+
+
+def unrepeatable(ops: set[str]) -> str | None:
+    """An op that cannot be rehearsed, even on copies of the variables."""
+    return min((op for op in _effects(ops) if not op.startswith(_WRITERS)), default=None)
+
+
+def kernel_state(ops: set[str]) -> str | None:
+    """An op that would start afresh in another copy of the function, like a seeded random one."""
+    return min((op for op in _effects(ops) if not op.startswith(STATE_ELSEWHERE)), default=None)

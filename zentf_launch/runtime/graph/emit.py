@@ -1,0 +1,112 @@
+"""Registers an edited graph with TensorFlow as a function of its own."""
+
+import contextlib
+import itertools
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import tensorflow as tf
+
+from .. import compat
+from .editable import Graph, Ref
+
+_serial = itertools.count()
+_ARGUMENT_BOUND_ATTRS = (
+    "_input_shapes",
+    "_XlaMustCompile",
+    "api_implements",
+    "api_preferred_device",
+    "_implements",
+)
+
+
+def function_def(graph: Graph) -> Any:
+    result = compat.FunctionDef()
+    signature = result.signature
+    signature.name = f"{graph.name}_zentf{next(_serial)}"
+    signature.is_stateful = any(node.stateful for node in graph.nodes.values())
+    for name in graph.attrs.keys() - _ARGUMENT_BOUND_ATTRS:
+        result.attr[name].CopyFrom(graph.attrs[name])
+    arguments = {name: f"zentf_argument_{index}" for index, name in enumerate(graph.args)}
+    for index, name in enumerate(graph.args):
+        node = graph.nodes[name]
+        signature.input_arg.add(name=arguments[name], type=node.attr("dtype").type)
+        if "shape" in node.proto.attr:
+            result.arg_attr[index].attr["_output_shapes"].list.shape.append(
+                node.attr("shape").shape
+            )
+
+    @cache
+    def spelled(ref: Ref) -> str:
+        return arguments.get(ref[0]) or graph.nodes[ref[0]].output(ref[1])[0]
+
+    for node in graph.nodes.values():
+        if node.name not in arguments:
+            proto = result.node_def.add()
+            proto.CopyFrom(node.proto)
+            proto.attr.pop("_class", None)
+            proto.input.extend(map(spelled, node.inputs))
+            proto.input.extend(
+                f"^{name}" for name in dict.fromkeys(node.controls) if name not in arguments
+            )
+    for index, ref in enumerate(graph.outputs):
+        name = f"zentf_result_{index}"
+        signature.output_arg.add(name=name, type=graph.dtype(ref).as_datatype_enum)
+        result.ret[name] = spelled(ref)
+    for index, name in enumerate(dict.fromkeys(graph.control_outputs)):
+        signature.control_output.append(f"zentf_effect_{index}")
+        result.control_ret[f"zentf_effect_{index}"] = name
+    return result
+
+
+@cache
+def _options_without_plugin(executor_type: str | None, config: bytes) -> Any:
+    proto = tf.compat.v1.ConfigProto.FromString(config)
+    proto.graph_options.rewrite_options.use_plugin_optimizers = compat.RewriterConfig.OFF
+    return compat.context.FunctionCallOptions(executor_type=executor_type, config_proto=proto)
+
+
+class Call:
+    """Runs a function of TensorFlow's library, by name."""
+
+    def __init__(self, name: bytes, outputs: int, *, past_plugin: bool) -> None:
+        self.name, self._outputs, self._past_plugin = name, outputs, past_plugin
+        self.context = compat.context.context()
+
+    def __call__(self, args: Sequence[Any]) -> list[Any]:
+        context = self.context
+        if not self._past_plugin:
+            return context.call_function(self.name, list(args), self._outputs) or []
+        usual = context.function_call_options
+        context.function_call_options = _options_without_plugin(
+            usual.executor_type, usual.config_proto_serialized
+        )
+        try:
+            return context.call_function(self.name, list(args), self._outputs) or []
+        finally:
+            context.function_call_options = usual
+
+
+class Registered(Call):
+    """A graph that is in TensorFlow's library for as long as this object lives."""
+
+    def __init__(self, graph: Graph, *, past_plugin: bool = False, xla: bool = False) -> None:
+        definition = function_def(graph)
+        if xla:
+            definition.attr["_XlaMustCompile"].b = True
+        name = definition.signature.name.encode()
+        super().__init__(name, len(graph.outputs), past_plugin=past_plugin)
+        named = {attr.name for node in graph.nodes.values() for attr in node.function_attrs()}
+        self.children = [graph.functions[name] for name in named if name in graph.functions]
+        self.context.add_function_def(definition)
+
+    @property
+    def cached_definition(self) -> Any:
+        """As on a traced function, so that either can be the body of a loop."""
+        return self.context.get_function_def(self.name)
+
+    def __del__(self) -> None:
+        # At interpreter exit the context may be gone already.
+        with contextlib.suppress(Exception):
+            self.context.remove_function(self.name)

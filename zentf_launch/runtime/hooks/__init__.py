@@ -1,0 +1,1 @@
+"""Where the program's calls are caught. Each module has one `install(config)`."""

@@ -1,0 +1,151 @@
+"""Eager products and convolutions. Traced ones are left alone here: they might be saved."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from ...kernels.shapes import DTYPES, Product
+from .. import compat
+from ..config import Config
+from ..engines.zentf import faults
+from ..events import log
+from ..graph.passes import products
+from ..graph.passes.mixed_precision import rounded
+from ..graph.rewriting import dispatcher
+
+_EAGER = compat.EagerTensor
+gen_linalg_ops, gen_math_ops, gen_nn_ops = (
+    compat.gen_linalg_ops,
+    compat.gen_math_ops,
+    compat.gen_nn_ops,
+)
+# An eager op costs about what this many elements take to pack, and a variant adds ops.
+_FEWEST_ELEMENTS = 1 << 16
+_DENSE = (_EAGER, tf.Variable)
+_IN_BF16 = {
+    gen_math_ops: ("mat_mul", "batch_mat_mul_v2"),
+    gen_linalg_ops: ("einsum",),
+    gen_nn_ops: ("conv2d", "conv3d", "depthwise_conv2d_native"),
+}
+_PLUGIN_GUARDS = {
+    (gen_math_ops, "mat_mul"): ("MatMul", ("a", "b")),
+    (gen_nn_ops, "conv2d"): ("Conv2D", ("input", "filter")),
+    (gen_nn_ops, "depthwise_conv2d_native"): ("DepthwiseConv2dNative", ("input", "filter")),
+    (gen_nn_ops, "max_pool"): ("MaxPool", ("input",)),
+    (gen_nn_ops, "avg_pool"): ("AvgPool", ("value",)),
+    (gen_nn_ops, "softmax"): ("Softmax", ("logits",)),
+}
+
+
+def _rerouting(
+    original: Callable[..., Any], flags: tuple[str, str], config: Config
+) -> Callable[..., Any]:
+    # zentf's eager rewrite covers MatMul alone.
+    kernels = dispatcher(config, config.plugin_active and flags[0] == "transpose_a")._replace(
+        eager=True
+    )
+
+    @functools.lru_cache(maxsize=1024)
+    def route(a: Any, b: Any, dtype: Any, ta: bool, tb: bool) -> str:
+        product = Product(tf.TensorSpec(a, dtype), tf.TensorSpec(b, dtype), ta, tb)
+        if dtype not in DTYPES or (product.batched and flags[0] == "transpose_a"):
+            return "plain"
+        products.record(kernels, product)
+        name = kernels.choices(product)[0][0]
+        if name != "plain":
+            log.add("rewritten", "eager ops", f"rerouted {a} x {b} by {name}")
+        return name
+
+    def product(*args: Any, **kwargs: Any) -> Any:
+        if len(args) == 2 and type(args[0]) is _EAGER:
+            a, b = args
+            if isinstance(b, tf.Variable) and tf.executing_eagerly():
+                args = a, b = a, tf.convert_to_tensor(b)
+            large = (
+                type(b) is _EAGER and max(compat.size_of(a), compat.size_of(b)) >= _FEWEST_ELEMENTS
+            )
+            if large and a.dtype == b.dtype and tf.executing_eagerly():
+                ta, tb = bool(kwargs.get(flags[0])), bool(kwargs.get(flags[1]))
+                if (
+                    name := route(compat.shape_of(a), compat.shape_of(b), a.dtype, ta, tb)
+                ) != "plain":
+                    try:
+                        return kernels.run(name, Product(a, b, ta, tb))
+                    except (tf.errors.OpError, ValueError):
+                        pass  # The original raises the error in its own words.
+        return original(*args, **kwargs)
+
+    return functools.wraps(original)(product)
+
+
+def _rounding(original: Callable[..., Any]) -> Callable[..., Any]:
+    def narrowed(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return type(value)(map(narrowed, value)) if type(value) in (list, tuple) else value
+        return rounded(value) if isinstance(value, _DENSE) and value.dtype == tf.float32 else value
+
+    @functools.wraps(original)
+    def in_bf16(*args: Any, **kwargs: Any) -> Any:
+        if not tf.executing_eagerly():
+            return original(*args, **kwargs)
+        return narrowed(
+            original(*narrowed(args), **{name: narrowed(value) for name, value in kwargs.items()})
+        )
+
+    return in_bf16
+
+
+def _shape(value: Any) -> Any:
+    return value.shape if isinstance(value, _DENSE) else tf.TensorShape(np.shape(value))
+
+
+def _past_plugin(
+    original: Callable[..., Any], op: str, operands: tuple[str, ...]
+) -> Callable[..., Any]:
+    """An eager op cannot refuse zentf's kernel, but a traced one can."""
+    signature = inspect.signature(original)
+    traced = tf.function(original, autograph=False)
+
+    @functools.wraps(original)
+    def guarded(*args: Any, **kwargs: Any) -> Any:
+        usual_product = (
+            op == "MatMul"
+            and len(args) == 2
+            and all(type(x) is _EAGER and compat.size_of(x) for x in args)
+        )
+        if usual_product or not tf.executing_eagerly():
+            return original(*args, **kwargs)
+        given = dict(zip(signature.parameters, args, strict=False)) | kwargs
+        shapes = [_shape(given.get(name)) for name in operands]
+        well_formed = op in ("MatMul", "Softmax") or all(len(shape) == 4 for shape in shapes)
+        if not (well_formed and faults.fault(op, shapes, given.get)):
+            return original(*args, **kwargs)
+        return traced(**given | {name: tf.convert_to_tensor(given[name]) for name in operands})
+
+    return guarded
+
+
+def install(config: Config) -> None:
+    patched: dict[tuple[Any, str], Callable[..., Any]] = {}
+
+    def wrap(module: Any, name: str, wrapper: Callable[..., Any], *arguments: Any) -> None:
+        patched[module, name] = wrapper(
+            patched.get((module, name)) or getattr(module, name), *arguments
+        )
+
+    if config.plugin_active:
+        for (module, name), guard in _PLUGIN_GUARDS.items():
+            wrap(module, name, _past_plugin, *guard)
+    if config.kernels != "off":
+        wrap(gen_math_ops, "mat_mul", _rerouting, ("transpose_a", "transpose_b"), config)
+        wrap(gen_math_ops, "batch_mat_mul_v2", _rerouting, ("adj_x", "adj_y"), config)
+    if config.amp == "force":
+        for module, names in _IN_BF16.items():
+            for name in names:
+                wrap(module, name, _rounding)
+    for (module, name), function in patched.items():
+        setattr(module, name, function)

@@ -1,0 +1,164 @@
+"""v1 Sessions run a rewritten copy of the program's graph.
+
+A session finds feeds and fetches by name, so the program goes on using, and saving, its own graph.
+"""
+
+import threading
+from typing import Any
+
+import tensorflow as tf
+
+from .. import compat
+from ..config import Config
+from ..engines.zentf import faults
+from ..events import brief, log
+from ..graph.editable import Graph, Node
+from ..graph.rewriting import Rewriter, summary
+
+c_api, c_api_util = compat.c_api, compat.c_api_util
+
+
+class _RewrittenGraph:
+    def __init__(self, source: Any, config: Config) -> None:
+        self._config = config
+        self.graph, self._source = tf.Graph(), source
+        self._copy = Graph()
+        self._count = 0
+        self.version = -1
+        self.edits: list[str] = []
+        self.with_plugin = config.plugin_active
+
+    def _library(self, definition: Any, functions: list[Any]) -> None:
+        seen = {tf.compat.as_str(name) for name in compat.functions_of(self.graph)}
+        while functions:
+            function = functions.pop()
+            if (name := tf.compat.as_str(function.name)) in seen:
+                continue
+            seen.add(name)
+            definition.library.function.append(function.cached_definition)
+            functions += function.children
+
+    def _rewritten(self, operations: list[Any], rewrite: bool) -> list[Node]:
+        known = set(self._copy.nodes)
+        nodes = self._copy.load(self._source, operations)
+        if rewrite:
+            types = {op.type for op in operations}
+            # New ops beside one in a v1 loop or branch would have to join its frame.
+            framed = not types.isdisjoint(("Switch", "RefSwitch", "Enter", "RefEnter"))
+            if framed or faults.fault_in(operations, types):
+                self.with_plugin = False
+            rewriter = Rewriter(
+                self._config, with_plugin=self._config.plugin_active, bf16=bool(self._config.amp)
+            )
+            rewriter.rewrite_locally(self._copy, [] if framed else nodes)
+            self.edits += rewriter.done
+            log.add("rewritten", "Session", summary(self.edits))
+        return [node for name, node in self._copy.nodes.items() if name not in known]
+
+    def _definition(self, nodes: list[Node]) -> tuple[Any, dict[str, Any]]:
+        """The new nodes, and the copy's tensors for the older ones that they use."""
+        definition = tf.compat.v1.GraphDef(versions=self._source.graph_def_versions)
+        new, older = {node.name for node in nodes}, dict[str, Any]()
+        for node in nodes:
+            proto = definition.node.add()
+            proto.CopyFrom(node.proto)
+            proto.input.extend(
+                [
+                    *(f"{name}:{index}" for name, index in node.inputs),
+                    *(f"^{name}" for name in node.controls),
+                ]
+            )
+            older |= {
+                f"{name}:{index}": self.graph.get_tensor_by_name(f"{name}:{index}")
+                for name, index in node.inputs
+                if name not in new
+            }
+            older |= {
+                f"^{name}": self.graph.get_operation_by_name(name)
+                for name in node.controls
+                if name not in new
+            }
+            node.proto.ClearField("attr")
+        self._library(definition, list(self._copy.functions.values()))
+        return definition, older
+
+    def _import(self, definition: Any, older: dict[str, Any]) -> None:
+        scoped = c_api_util.ScopedTFImportGraphDefOptions()
+        c_api.TF_ImportGraphDefOptionsSetValidateColocationConstraints(scoped.options, False)
+        for name, target in older.items():
+            if name[0] == "^":
+                c_api.TF_ImportGraphDefOptionsRemapControlDependency(
+                    scoped.options, name[1:], compat.c_op_of(target)
+                )
+            else:
+                op, _, index = name.rpartition(":")
+                c_api.TF_ImportGraphDefOptionsAddInputMapping(
+                    scoped.options, op, int(index), compat.output_maker_of(target)()
+                )
+        with (
+            c_api_util.tf_buffer(definition.SerializeToString()) as buffer,
+            compat.c_graph_of(self.graph).get() as c_graph,
+        ):
+            results = c_api.TF_GraphImportGraphDefWithResults(c_graph, buffer, scoped.options)
+            c_api_util.ScopedTFImportGraphDefResults(results)
+        compat.process_new_ops(self.graph)
+
+    def catch_up(self, *, only_if_edited: bool = False) -> None:
+        version, operations = self._source.version, self._source.get_operations()[self._count :]
+        before = dict(self._copy.nodes)
+        try:
+            nodes = self._rewritten(operations, rewrite=True)
+            if only_if_edited and not self.edits:
+                return
+            self._import(*self._definition(nodes))
+        except Exception as error:
+            if self.version < 0:
+                raise
+            log.add("failed", "Session", f"new ops run unchanged, after {brief(error)}")
+            self._copy.nodes = before
+            self._import(*self._definition(self._rewritten(operations, rewrite=False)))
+        self._count += len(operations)
+        self.version = version
+
+
+def _adopt(user: Any, config: Config) -> _RewrittenGraph | None:
+    """Before a session's first run it has no state, so another can take its place."""
+    if compat.target_of(user):
+        return None
+    rewritten = _RewrittenGraph(user.graph, config)
+    # With the plugin or AMP, ops that are added later must be seen too.
+    rewritten.catch_up(only_if_edited=not (config.plugin_active or config.amp))
+    if rewritten.version < 0:
+        return None
+    proto = tf.compat.v1.ConfigProto()
+    proto.CopyFrom(compat.session_config_of(user))
+    if config.plugin_active and not rewritten.with_plugin:
+        proto.graph_options.rewrite_options.use_plugin_optimizers = compat.RewriterConfig.OFF
+    created = c_api.TF_NewSessionOptions(target=compat.target_of(user), config=proto)
+    try:
+        with compat.c_graph_of(rewritten.graph).get() as c_graph:
+            replaced = getattr(user, compat.SESSION_HANDLE)
+            setattr(user, compat.SESSION_HANDLE, c_api.TF_NewSessionRef(c_graph, created))
+    finally:
+        c_api.TF_DeleteSessionOptions(created)
+    c_api.TF_CloseSession(replaced)
+    c_api.TF_DeleteSession(replaced)
+    return rewritten
+
+
+def install(config: Config) -> None:
+    extend, lock = getattr(compat.BaseSession, compat.SESSION_EXTEND), threading.RLock()
+
+    def extend_rewritten(user: Any) -> None:
+        with lock:
+            if "zentf_graph" not in vars(user):
+                user.zentf_graph = None
+                try:
+                    user.zentf_graph = _adopt(user, config)
+                except Exception as error:
+                    log.add("failed", "Session", f"runs unchanged, after {brief(error)}")
+            elif (rewritten := user.zentf_graph) and rewritten.version != user.graph.version:
+                rewritten.catch_up()
+        extend(user)
+
+    setattr(compat.BaseSession, compat.SESSION_EXTEND, extend_rewritten)

@@ -1,0 +1,1 @@
+"""Takes each function through wait, build, verify, race and keep."""

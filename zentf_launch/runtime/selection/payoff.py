@@ -1,0 +1,64 @@
+"""How long a function must have run for before building it on an engine is worth the cost."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from ..engines.contract import Engine
+from ..graph.analysis import PRODUCTS
+from ..graph.editable import Graph
+from ..threads import compute_threads
+
+# About 40% of what an AVX2 core reaches. Above it, a call is mostly products already.
+_BUSY_FLOPS_PER_THREAD = 20e9
+# A program that ends just after such a wait has lost a twentieth of its time.
+_PATIENCE = 20
+_SMALLEST_BUILD_SECONDS = 0.4
+
+
+def seconds_before_looking(size: int) -> float:
+    """Even finding out which engines can take a function has a cost."""
+    return 0.15 + 0.0004 * size
+
+
+def _summed_axes(op: Any) -> list[int]:
+    """Of the first operand."""
+    if op.type != "Einsum":
+        return [-2 if op.get_attr("transpose_a" if op.type == "MatMul" else "adj_x") else -1]
+    operands, _, result = op.get_attr("equation").decode().partition("->")
+    head, _, tail = operands.partition(",")[0].partition("...")
+    letters = [*enumerate(head), *enumerate(tail, -len(tail))]
+    return [axis for axis, letter in letters if letter not in result]
+
+
+def product_flops(graph: Graph, args: Sequence[Any]) -> int:
+    """An estimate for one call. It errs low: a loop's body counts once."""
+    # Open sizes, such as batch and sequence length, are taken to be those of an argument.
+    open_sizes = max(
+        (
+            math.prod(size for at, size in enumerate(arg.shape) if not x.shape or not x.shape[at])
+            for x, arg in zip((graph.spec((name, 0)) for name in graph.args), args, strict=True)
+            if x.dtype != tf.resource
+        ),
+        default=1,
+    )
+    flops = 0
+    for op in graph.operations(*PRODUCTS):
+        if op.inputs[0].shape and op.outputs[0].shape:
+            sizes = [*op.outputs[0].shape, *(op.inputs[0].shape[at] for at in _summed_axes(op))]
+            known = math.prod(size for size in sizes if size is not None)
+            flops += 2 * known * (open_sizes if None in sizes else 1)
+    return flops
+
+
+def seconds_before_building(
+    engine: Engine, graph: Graph, args: Sequence[Any], call_seconds: float
+) -> float:
+    """As long as the build takes, so that a program never loses more time than it had spent."""
+    cost = engine.build_seconds(graph)
+    busy = _BUSY_FLOPS_PER_THREAD * compute_threads() * call_seconds
+    if engine.gains_on_products or product_flops(graph, args) < busy:
+        return cost
+    return max(cost, _SMALLEST_BUILD_SECONDS + _PATIENCE * (cost - _SMALLEST_BUILD_SECONDS))

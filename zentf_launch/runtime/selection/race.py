@@ -1,0 +1,89 @@
+"""Decides between two ways of running a function, by timing calls that the program makes anyway."""
+
+import math
+import statistics
+import threading
+from collections.abc import Callable
+
+# A challenger must be this much faster, so that noise alone does not crown it.
+_MARGIN = 0.97
+_FEWEST_ROUNDS, _USUAL_ROUNDS, _MOST_ROUNDS = 2, 7, 100
+_FEWEST_UNEVEN_ROUNDS = 5
+_ENOUGH_SECONDS = 0.25
+_CALLS_FOR_EACH_THREAD = 4
+
+
+class Race:
+    """The two sides take turns, and each pair of turns gives one ratio.
+
+    Where calls follow one another, a turn is two calls, and the faster hides a cold cache. Where
+    they overlap, a call's own time is mostly waiting, so a turn measures throughput.
+    """
+
+    def __init__(self, clock: Callable[[], float]) -> None:
+        self._clock, self._lock = clock, threading.Lock()
+        self._challenging, self._running, self._last = True, 0, clock()
+        self._first: tuple[float, bool] | None = None
+        self._ratios: list[float] = []
+        self._seconds = 0.0
+        self._shapes: set[object] = set()
+        self._new_turn()
+
+    def _new_turn(self) -> None:
+        self._calls, self._busy, self._quickest = 0, 0.0, math.inf
+        self._crowd = max(self._running, 1)
+
+    def _tick(self) -> None:
+        now = self._clock()
+        self._busy += now - self._last if self._running else 0
+        self._last = now
+
+    def enter(self) -> bool:
+        """Whether the challenger runs this call."""
+        with self._lock:
+            self._tick()
+            self._running += 1
+            self._crowd = max(self._crowd, self._running)
+            return self._challenging
+
+    def leave(self, challenged: bool, seconds: float, shapes: object, *, disturbed: bool) -> None:
+        with self._lock:
+            self._tick()
+            self._running -= 1
+            if disturbed:
+                return self._new_turn()
+            if challenged != self._challenging:
+                # It began in the turn before, and delayed this one's calls.
+                self._calls, self._busy = 0, 0.0
+                return None
+            if len(self._shapes) < 2:
+                self._shapes.add(shapes)
+            self._calls, self._quickest = self._calls + 1, min(self._quickest, seconds)
+            crowded = self._crowd > 1
+            if self._calls >= (_CALLS_FOR_EACH_THREAD * self._crowd if crowded else 2):
+                self._end_turn(self._busy / self._calls if crowded else self._quickest, crowded)
+
+    def _end_turn(self, seconds: float, crowded: bool) -> None:
+        self._seconds += self._busy
+        if self._challenging:
+            self._first = seconds, crowded
+        elif self._first and self._first[1] == crowded:
+            self._ratios.append(self._first[0] / max(seconds, 1e-9))
+        self._challenging = not self._challenging
+        self._new_turn()
+
+    @property
+    def speed_up(self) -> float:
+        return 1 / max(statistics.median(self._ratios), 1e-9)
+
+    def challenger_wins(self) -> bool | None:
+        """None while the race goes on."""
+        ratios = self._ratios[:]
+        if len(ratios) < (_FEWEST_UNEVEN_ROUNDS if len(self._shapes) > 1 else _FEWEST_ROUNDS):
+            return None
+        plain_to_see = max(ratios) < 0.8 or min(ratios) > 1.25
+        usual = _USUAL_ROUNDS * len(self._shapes)
+        enough = len(ratios) >= _MOST_ROUNDS or (
+            len(ratios) >= usual and self._seconds > _ENOUGH_SECONDS
+        )
+        return statistics.median(ratios) < _MARGIN if plain_to_see or enough else None

@@ -1,0 +1,85 @@
+"""Which engine a function's run time has earned a build on, and for which shapes."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..engines.contract import Engine
+from .candidate import Held, Shapes
+
+# Ever-changing shapes must cost neither memory nor compilations without end.
+MOST_SHAPES, _MOST_BUILDS_FOR_ONE_SHAPE = 64, 8
+# An engine that already serves every shape gains little from knowing one.
+_WAITS_FOR_ONE_SHAPE, _DOMINANT_SHARE = 3, 0.6
+# An engine that has beaten TensorFlow is seldom beaten by those after it.
+_WAITS_AFTER_A_WIN = 10
+
+
+@dataclass(eq=False)
+class Prospect:
+    """An engine that can take the function."""
+
+    engine: Engine
+    wait: float
+    # The positions of the variables that its builds hold.
+    holds: list[int]
+    tried: set[Shapes] = field(default_factory=set)
+    # The speed-ups of earlier builds, which later ones with new weights need not race for again.
+    proven: dict[Shapes, float | None] = field(default_factory=dict)
+    # Watches the weights while it waits, from the run time in `quiet_since`.
+    held: Held | None = None
+    quiet_since: float = 0.0
+
+
+class Schedule:
+    def __init__(self, has_open_shapes: bool) -> None:
+        self._has_open_shapes = has_open_shapes
+        self.prospects: list[Prospect] = []
+        self.spent = 0.0
+        self.spent_on: dict[Shapes, float] = {}
+
+    def count(self, shapes: Shapes, seconds: float) -> None:
+        self.spent += seconds
+        if shapes in self.spent_on or len(self.spent_on) < MOST_SHAPES:
+            self.spent_on[shapes] = self.spent_on.get(shapes, 0) + seconds
+
+    def untried(self, prospect: Prospect, shapes: Shapes) -> list[Shapes]:
+        """What it could be built for, in a call with these shapes."""
+        engine, found = prospect.engine, list[Shapes]()
+        if engine.any_shape or not self._has_open_shapes:
+            found.append(None)
+        room = len(prospect.tried) < _MOST_BUILDS_FOR_ONE_SHAPE
+        if engine.one_shape and self._has_open_shapes and room:
+            found.append(shapes)
+        return [each for each in found if each not in prospect.tried]
+
+    def watch(self, prospect: Prospect, args: Sequence[Any]) -> None:
+        """A write to its weights starts its wait again."""
+        if prospect.holds and (not prospect.held or prospect.held.is_stale(args)):
+            if prospect.held:
+                prospect.quiet_since = self.spent
+            prospect.held = Held({at: args[at] for at in prospect.holds})
+
+    def _remaining(self, prospect: Prospect, shapes: Shapes, wait: float) -> float:
+        quiet = self.spent - prospect.quiet_since
+        if shapes is None:
+            return wait - quiet
+        earned = self.spent_on.get(shapes, -math.inf)
+        if prospect.engine.any_shape:
+            wait = max(_WAITS_FOR_ONE_SHAPE * wait, _DOMINANT_SHARE * self.spent)
+            return max(wait - earned, prospect.wait * _WAITS_FOR_ONE_SHAPE - quiet)
+        return wait - min(earned, quiet)
+
+    def next(self, shapes: Shapes, kept: Engine) -> tuple[float, Prospect | None, Shapes]:
+        """The run time until the next build is due, and that build."""
+        soonest: tuple[float, Prospect | None, Shapes] = (math.inf, None, None)
+        factor = 1
+        for prospect in self.prospects:
+            for target in self.untried(prospect, shapes)[:1]:
+                remaining = max(self._remaining(prospect, target, factor * prospect.wait), 0)
+                if remaining < soonest[0]:
+                    soonest = remaining, prospect, target
+            if prospect.engine is kept and kept.one_shape:
+                factor = _WAITS_AFTER_A_WIN
+        return soonest
