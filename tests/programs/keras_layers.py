@@ -61,7 +61,23 @@ IMAGES = (
 INTEGERS = "CategoryEncoding Hashing HashedCrossing Embedding ReversibleEmbedding IntegerLookup"
 
 
+def bare_ops(x):
+    """What tf-keras and hand-written models use, and no Keras 3 layer does."""
+    tf.debugging.assert_less(tf.size(x) + tf.rank(x), 1000)
+    tf.debugging.Assert(tf.reduce_all(x < 1000), [x])
+    x = tf.concat(tf.split(tf.math.erf(x), [1, 3], -1)[::-1], -1) + tf.gather(TABLE, 1)
+    x = tf.cond(x[0, 0, 0] > 0, lambda: x, lambda: -x) * tf.raw_ops.OnesLike(x=x)
+    x = tf.function(lambda x: x * TABLE[0])(tf.function(tf.negative)(x))
+    x = tf.raw_ops.Add(x=tf.linalg.band_part(x, -1, 0), y=tf.round(x))[:, None]
+    return tf.compat.v1.nn.fused_batch_norm(x, *tf.unstack(TABLE), is_training=False)[0]
+
+
+TABLE = tf.Variable(np.linspace(0.5, 2, 16, dtype=np.float32).reshape(4, 4))
+
+
 def variants(name, kind):
+    if name == "Lambda":
+        yield kind(bare_ops, output_shape=(1, *SEQUENCE)), SEQUENCE
     rank = next((n for n in (1, 2, 3) if f"{n}D" in name), None)
     family = name.replace(f"{rank}D", "")
     given = next((args for names, args in ARGUMENTS.items() if family in names.split()), [])

@@ -1,4 +1,4 @@
-"""The values that every op is tried on. A guard declines a whole call, so each kind stands alone."""
+"""The values that each op is tried on. A guard declines a whole call, so each kind stands alone."""
 
 from typing import NamedTuple
 

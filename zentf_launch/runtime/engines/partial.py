@@ -3,8 +3,6 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from ..config import Config
 from ..events import log, subject_of
 from ..graph import effects, split
@@ -21,8 +19,7 @@ def main_obstacle(graph: Graph, obstacles: Mapping[str, str]) -> str:
     return obstacles[node.name] + (f" ({line})" if line else "")
 
 
-def note_declined(name: str, failures: Sequence[str], verdicts: Any) -> None:
-    failure = failures[int(np.argmin(verdicts))]
+def note_declined(name: str, failure: str) -> None:
     log.add("info", subject_of(name), f"TensorFlow ran a call in which {failure}")
 
 

@@ -14,7 +14,7 @@ _DTYPE_ATTRS = ("T", "Tparams", "Ta", "SrcT", "element_dtype", "dtype")
 
 def table(*rows: tuple[str, str]) -> Table:
     """Each row names some dtypes and the ops that take them."""
-    found = defaultdict(set)
+    found = defaultdict[str, set[str]](set)
     for dtypes, ops in rows:
         for op in ops.split():
             found[op] |= set(dtypes.split())

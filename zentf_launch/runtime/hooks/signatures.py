@@ -48,7 +48,7 @@ class _Route:
         self._is_one_tensor = isinstance(trace.structured_outputs, tf.Tensor)
 
     def __call__(self, tensors: list[Any]) -> Any:
-        trace = self._trace()
+        trace: Any = self._trace()
         for at, dtype in self._arrays:
             tensors[at] = tf.constant(tensors[at], dtype)
         atomic = compat.atomic_of(trace)

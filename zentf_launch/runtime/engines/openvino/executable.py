@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from ... import compat
-from ...events import log, subject_of
 from ..partial import note_declined
 from . import library
 from .lowering import Model
@@ -41,24 +40,22 @@ class Compiled:
         self._device = compat.context.context().device_name
         library.keep_from_child(self)
 
-    def _decline(self, cause: str) -> None:
-        log.add("info", subject_of(self._name), f"TensorFlow ran a call in which {cause}")
-
-    def _run(self, own: _Request, args: Sequence[Any]) -> list[Any] | None:
+    def _run(self, own: _Request, args: Sequence[Any]) -> list[Any] | str:
+        """The results, or why TensorFlow must run the call."""
         for at, position in enumerate(self._takes):
             value = compat.array_of(args[position])
             if value.shape != own.arrays[at].shape:
                 own.inputs[at].shape = library.module().Shape(value.shape)
                 own.arrays[at] = own.inputs[at].data
             if not value.size:
-                return self._decline("a tensor is empty")
+                return "a tensor is empty"
             if value.dtype.kind == "i" and not is_narrow(value):
-                return self._decline("an integer is too wide for OpenVINO")
+                return "an integer is too wide for OpenVINO"
             own.arrays[at][...] = value
         # These are copies, which the tensors can keep.
         arrays = list(own.request.infer({}, False, False).values())
         if self._failures and not all((verdicts := arrays.pop()).tolist()):
-            return note_declined(self._name, self._failures, verdicts)
+            return self._failures[int(verdicts.argmin())]
         return [compat.EagerTensor(array, self._device) for array in arrays]
 
     def __call__(self, args: Sequence[Any]) -> list[Any] | None:
@@ -72,6 +69,10 @@ class Compiled:
             outputs = self._run(own, args)
         except RuntimeError:
             # Such as shapes that do not fit, for which TensorFlow has its own error.
-            return self._decline("OpenVINO failed")
-        self._idle.append(own)
+            outputs = "OpenVINO failed"
+        else:
+            self._idle.append(own)
+        if isinstance(outputs, str):
+            note_declined(self._name, outputs)
+            return None
         return outputs

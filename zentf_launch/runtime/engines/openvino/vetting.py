@@ -48,7 +48,7 @@ def _wide(graph: Graph, sources: Collection[str]) -> set[str]:
 
     def is_large(node: Node) -> bool:
         is_integer = graph.dtype((node.name, 0)).is_integer
-        return (
+        return bool(
             is_integer
             and np.abs(graph.value((node.name, 0)) * 1.0).max(initial=0) >= LARGEST_INTEGER
         )

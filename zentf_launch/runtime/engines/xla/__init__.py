@@ -66,7 +66,7 @@ class _Compiled:
             log.add("info", subject_of(self._name), f"TensorFlow ran a call after {brief(error)}")
             return None
         if self._failures and not (verdicts := compat.array_of(outputs.pop())).all():
-            note_declined(self._name, self._failures, verdicts)
+            note_declined(self._name, self._failures[verdicts.argmin()])
             return None
         return outputs
 
