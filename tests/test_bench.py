@@ -153,6 +153,6 @@ worker._PATIENCE = 1000
 session = worker.Session()
 session.load(openvino=False, model="mlp", batch=1)
 session.warm(0.1)
-print(*sys.modules["_zentf_launch.runtime.options"]._notes)
+print(*sys.modules["_zentf_launch.runtime.events"].log)
 """
     assert "times the speed of" in run("zentf-run", "-v", "-c", code).stdout

@@ -138,18 +138,19 @@ def test_a_flag_beats_a_variable():
 @pytest.mark.parametrize(
     ("cpu", "stack", "options", "route"),
     [
-        (ZEN4, WITH_PLUGIN, {"precision": "amp"}, "plugin"),
-        (ZEN4, WITH_PLUGIN, {"environ": {"TF_ZENDNN_PLUGIN_BF16": "TRUE"}}, "plugin"),
-        (ZEN4, NEWEST, {"precision": "auto"}, "tensorflow"),
-        (ZEN4, NEWEST, {"precision": "amp", "backend": "eigen"}, "casts"),
-        (ZEN3, WITH_PLUGIN, {"force_amp": True}, "casts"),
+        (ZEN4, WITH_PLUGIN, {"precision": "amp"}, "auto"),
+        (ZEN4, WITH_PLUGIN, {"environ": {"TF_ZENDNN_PLUGIN_BF16": "TRUE"}}, "auto"),
+        (ZEN4, NEWEST, {"precision": "auto"}, "auto"),
+        (ZEN4, NEWEST, {"precision": "amp", "backend": "eigen"}, "auto"),
+        (ZEN3, WITH_PLUGIN, {"force_amp": True}, "force"),
         (ZEN4, WITH_PLUGIN, {"precision": "bf16"}, None),
         (ZEN3, NEWEST, {"precision": "auto"}, None),
     ],
 )
-def test_who_makes_amp(cpu, stack, options, route):
+def test_the_hook_makes_amp(cpu, stack, options, route):
     plan = plan_for(machine(cpu), stack, **options)
     assert json.loads(plan.instances[0].env[VARIABLE])["amp"] == route
+    assert plan.instances[0].env.get("TF_ZENDNN_PLUGIN_BF16", "0") == "0"
     assert (plan.precision == "amp", plan.warnings) == (route is not None, ())
 
 

@@ -4,15 +4,16 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .api import LaunchError, Machine, Plan, Request, plan, probe
+    from .enabling import enable, report
 
 __version__ = "0.1.0"
-__all__ = ["LaunchError", "Machine", "Plan", "Request", "plan", "probe"]
+__all__ = ["LaunchError", "Machine", "Plan", "Request", "enable", "plan", "probe", "report"]
 
 
 def __getattr__(name: str) -> Any:
     # Lazy, so that importing `zentf_launch.kernels` does not load the launcher too.
     if name in __all__:
-        from . import api
+        from . import api, enabling
 
-        return getattr(api, name)
+        return getattr(enabling if name in ("enable", "report") else api, name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

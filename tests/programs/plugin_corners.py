@@ -19,6 +19,7 @@ CASES = {
     "depthwise, leaky ReLU": (fused(nn.depthwise_conv2d, nn.leaky_relu), IMAGE, DEPTHWISE),
     "conv, tanh": (fused(nn.conv2d, tf.tanh), IMAGE, KERNEL),
     "depthwise, ELU": (fused(nn.depthwise_conv2d, nn.elu), IMAGE, DEPTHWISE),
+    "product, sum, tanh": (lambda x, w: 2 * tf.tanh(nn.bias_add(x @ w, w[0]) + x), (5, 7), (7, 7)),
     "padded channels": (
         lambda x, w: 2 * nn.conv2d(tf.pad(x, [[0, 0], [1, 1], [1, 1], [0, 1]]), w, 1, "VALID"),
         IMAGE,

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from ..errors import LaunchError, nearest
 from ..machine.cpulist import parse_list
+from ..planning.request import Request
 from ..table.parameters import (
     ALLOCATORS,
     PARAMETERS,
@@ -71,6 +72,7 @@ OPTIONS = (
     Option("--force-amp", "", "bf16 mixed precision on any CPU"),
     _parameter("--matmul-algo", "NAME|N", "ZenDNN's matmul algorithm"),
     _parameter("--threads", "N", "compute threads for each instance"),
+    _parameter("--workers", "N", "the program's worker processes, which share the threads"),
     _parameter("--inter-op", "N", "ops that may run at once"),
     Option("--smt", "", "one thread for each CPU, not each core"),
     Option("--cpus", "LIST", "run on these CPUs, such as 0-7,16", _id_list),
@@ -79,6 +81,8 @@ OPTIONS = (
     Option("--omp-runtime", "PATH", "preload this OpenMP library", _text),
     Option("--frozen-weights", "", "weights do not change after the first call"),
     _parameter("--engine", "NAME", "auto (the fastest), tensorflow (never leave it) or openvino"),
+    _parameter("--trace-models", "MODE", "eager model calls: auto, all (your own too) or off"),
+    Option("--report", "FILE", "write what was gained as JSON; %p is the process id", _text),
     _parameter("--jit", "MODE", "XLA compilation: auto, on or off"),
     _parameter("--kernels", "MODE", "matmul kernels and graph rewrites: auto, on or off"),
     _parameter("--instances", "N", "run N copies on disjoint cores"),
@@ -151,6 +155,22 @@ def from_environment(environ: Mapping[str, str]) -> dict[str, Any]:
     if "ZENTF_INSTANCE" in environ:
         values.pop("instances", None)
     return _with_amp_resolved(values)
+
+
+def from_keywords(keywords: Mapping[str, Any], environ: Mapping[str, str]) -> Request:
+    """Options by the names of `Request`, checked as flags are, over the variables."""
+    by_name, values = {option.name: option for option in OPTIONS}, dict[str, Any]()
+    for name, value in keywords.items():
+        if name not in (known := (*Request._fields, "amp")):
+            raise LaunchError(f"unknown option {name}; did you mean {nearest(name, known)}?")
+        if name in ("quiet", "verbose"):
+            values[name] = int(value)
+        elif value is not None:
+            text = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+            option = by_name.get(name) or _parameter(f"--{name}", "", "")
+            values |= _parsed(option, text, name)
+    values = from_environment(environ) | _with_amp_resolved(values)
+    return Request(**{name: values[name] for name in Request._fields if name in values})
 
 
 def parse(argv: Sequence[str], environ: Mapping[str, str]) -> tuple[dict[str, Any], list[str]]:

@@ -4,6 +4,7 @@ import json
 import os
 from typing import Any
 
+from ..errors import LaunchError
 from .settings import Settings
 
 VARIABLE = "ZENTF_LAUNCH_RUNTIME"
@@ -20,6 +21,14 @@ IDLE: dict[str, Any] = {
 }
 # Linux refuses a variable over 128 KiB, and the record holds a second, escaped copy of this one.
 _LARGEST_RULES = 80_000
+
+
+def report_path(name: str) -> str:
+    """Absolute, as the program may change folder. A bad one is refused before the work is done."""
+    path = os.path.abspath(name)
+    if os.path.isdir(path) or not os.path.isdir(os.path.dirname(path)):
+        raise LaunchError(f"--report {name}: name a file in a folder that exists")
+    return path
 
 
 def set_hook(settings: Settings, options: dict[str, Any]) -> None:

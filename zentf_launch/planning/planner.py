@@ -16,7 +16,7 @@ from .backend import (
     set_backend,
     tuned_backend,
 )
-from .hook import set_hook
+from .hook import report_path, set_hook
 from .placement import Share, place
 from .plans import Instance, Plan
 from .program import Program
@@ -95,6 +95,7 @@ class _Planner:
             "fast_bf16": cpu.fast_bf16,
             "verbose": request.verbose > 0,
             "quiet": request.quiet > 1,
+            "report": request.report and report_path(request.report),
             "rules": everywhere if request.matmul else tuned.rules + everywhere,
         }
 

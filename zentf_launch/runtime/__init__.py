@@ -1,26 +1,47 @@
 """Lives in the user's process. Imports only the standard library, NumPy and TensorFlow."""
 
 import os
-from functools import cache
+import sys
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from .config import Config
-from .hooks.install import Installer
-from .usage import Outcome
+from .hooks.install import KERAS_PACKAGES, Installer
+from .reporting import findings
+from .reporting.report import Report
+from .usage import Outcome, Site
 
-
-@cache
-def _installer() -> Installer:
-    return Installer(Config.from_environment(os.environ))
+_installer: Installer | None = None
 
 
 def imported(module: Any) -> None:
     """The alarm calls this for each module that it watches."""
-    _installer().imported(module)
+    global _installer
+    _installer = _installer or Installer(Config.from_environment(os.environ))
+    _installer.imported(module)
+
+
+def measure_gains() -> None:
+    Site.measuring = True
+
+
+def enable(environ: Mapping[str, str], *, plugin_active: bool) -> None:
+    """Starts with these variables in place of the process's, and catches up on its imports."""
+    global _installer
+    _installer = Installer(replace(Config.from_environment(environ), plugin_active=plugin_active))
+    measure_gains()
+    for name in ("tensorflow", *KERAS_PACKAGES):
+        if name in sys.modules:
+            _installer.imported(sys.modules[name])
 
 
 def config() -> Config:
-    return _installer().config
+    return _installer.config if _installer else Config.from_environment(os.environ)
+
+
+def report() -> Report:
+    return findings.report(config())
 
 
 def settling_calls() -> int:

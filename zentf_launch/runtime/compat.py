@@ -7,10 +7,12 @@ release lacks turns off that hook alone.
 import operator
 import pkgutil
 import sys
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 _TF = "tensorflow.python."
 _POLYMORPHIC = _TF + "eager.polymorphic_function."
+_ADAPTERS = "keras.src.trainers.data_adapters."
 _TENSOR = _TF + "framework.ops:EagerTensor"
 
 _NAMES = {
@@ -39,6 +41,10 @@ _NAMES = {
     "c_api": _TF + "client.pywrap_tf_session",
     "c_api_util": _TF + "framework.c_api_util",
     "process_new_ops": _TF + "framework.importer:_ProcessNewOps",
+    "TFEpochIterator": "keras.src.backend.tensorflow.trainer:TFEpochIterator",
+    "ArrayDataAdapter": _ADAPTERS + "array_data_adapter:ArrayDataAdapter",
+    "convert_to_sliceable": _ADAPTERS + "array_slicing:convert_to_sliceable",
+    "lists_to_tuples": "keras.src.tree:lists_to_tuples",
     "FunctionDef": "tensorflow.core.framework.function_pb2:FunctionDef",
     "RewriterConfig": "tensorflow.core.protobuf.rewriter_config_pb2:RewriterConfig",
     "EagerTensor": _TENSOR,
@@ -64,12 +70,32 @@ _ATTRIBUTES = {
     "flat_call_of": "_call_flat",
     "runs_eagerly": "_run_functions_eagerly",
     "detector_key_of": "_key_for_call_stats",
+    "captures_of": "_captured_inputs",
+    "inputs_of": "_inputs",
+    "legacy_converter_of": "_process_tensorlike",
 }
 
 # Attributes that the hooks replace.
 SESSION_EXTEND = "_extend_graph"
 SESSION_HANDLE = "_session"
 ERROR_MESSAGE = "_message"
+MASK = "_keras_mask"
+DISPATCH = "_async_dispatch"
+# The generator of an epoch's steps, in newer and in older releases of Keras 3.
+EPOCH_STEPS = ("_enumerate_iterator", "enumerate_epoch")
+
+# What Keras notes on a layer about training, saving and the graphs that use it. No call reads it.
+RECORDS = frozenset(
+    """_inbound_nodes _outbound_nodes _inbound_nodes_value _outbound_nodes_value _nodes_by_depth
+    _nodes _network_nodes _tracker _call_spec _obj_reference_counts_dict _compiled_trainable_state
+    _self_unconditional_checkpoint_dependencies _self_unconditional_dependency_names _losses
+    _self_unconditional_deferred_dependencies _self_saveable_object_factories _self_update_uid
+    _self_name_based_restores _loss_ids _thread_local _keras_history _eval_epoch_iterator
+    _eval_data_handler _compile_config _compile_loss _compile_metrics _loss_tracker _initial_epoch
+    _training_state _checkpoint _recurrent_dropout_mask_cache _dropout_mask_cache history optimizer
+    compiled_loss compiled_metrics train_function test_function predict_function train_tf_function
+    stop_training stop_evaluating stop_predicting""".split()
+)
 
 
 def __getattr__(name: str) -> Any:
@@ -108,3 +134,92 @@ def trace_of_call(function: Any, args: Any, kwargs: Any) -> tuple[Any, list[Any]
     trace = __getattr__("trace_function")(bound.args, bound.kwargs, config)
     taken = trace.function_type.unpack_inputs(trace.function_type.bind(*bound.args, **bound.kwargs))
     return trace, taken
+
+
+def is_legacy(keras: Any) -> bool:
+    """Keras 2, under that name or as tf-keras."""
+    return not hasattr(keras, "ops")
+
+
+def legacy_adapters(keras: Any) -> Any:
+    return pkgutil.resolve_name(f"{keras.__name__}.src.engine.data_adapter")
+
+
+def symbolic_tensor_type(keras: Any) -> Any:
+    if is_legacy(keras):
+        return pkgutil.resolve_name(f"{keras.__name__}.src.engine.keras_tensor:KerasTensor")
+    return keras.KerasTensor
+
+
+def set_dataset(epoch_iterator: Any, dataset: Any, strategy: Any) -> None:
+    vars(epoch_iterator).update(
+        _distributed_dataset=dataset, _distribute_strategy=strategy, _steps_seen=0
+    )
+
+
+def has_own_strategy(model: Any) -> bool:
+    return bool(
+        vars(model).get("_distribute_strategy") or vars(model).get("_distribution_strategy")
+    )
+
+
+def asks_to_run_eagerly(model: Any) -> bool:
+    return bool(vars(model).get("_run_eagerly"))
+
+
+def hideout_of(model: Any) -> Any:
+    """An object that lives as long as the model, and is never saved, copied or listed with it."""
+    return vars(model).get("_tracker") or vars(model).get("_call_spec")
+
+
+def layers_of(model: Any) -> Any:
+    return model._flatten_layers()
+
+
+def clear_losses(model: Any) -> None:
+    model._clear_losses()
+
+
+def losses_of_call(layer: Any) -> Any:
+    """Those that the last call added."""
+    known = vars(layer)
+    return known.get("_losses") or getattr(known.get("_thread_local"), "_eager_losses", None)
+
+
+def mask_of(tensor: Any) -> Any:
+    return getattr(tensor, MASK, None)
+
+
+class Surroundings(NamedTuple):
+    """What the layers and scopes around a call pass down to it."""
+
+    nested: bool
+    training: Any
+    autocast: str | None
+    special: bool
+
+
+def call_surroundings(keras: Any) -> Callable[[], Surroundings]:
+    source = f"{keras.__name__}.src"
+    if is_legacy(keras):
+        context_now = pkgutil.resolve_name(f"{source}.engine.base_layer_utils:call_context")
+        has_phase = pkgutil.resolve_name(f"{source}.backend:global_learning_phase_is_set")
+
+        def legacy() -> Surroundings:
+            context = context_now()
+            return Surroundings(context.in_call, context.training, None, has_phase())
+
+        return legacy
+    state = pkgutil.resolve_name(f"{source}.backend.common.global_state:get_global_attribute")
+
+    def current() -> Surroundings:
+        context, autocast = state("current_call_ctx"), state("autocast_scope")
+        passed = vars(context).keys() - {"entry_layer", "training"} if context else None
+        return Surroundings(
+            context is not None,
+            getattr(context, "training", None),
+            autocast and str(autocast.dtype),
+            bool(passed or state("stateless_scope") or state("distribution")),
+        )
+
+    return current

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 Kind = Literal["rewritten", "refused", "wrong", "kept", "lost", "expired", "failed", "info"]
 # A program that makes functions without end must not fill the memory or the terminal.
 _MOST_EVENTS, _MOST_WARNINGS = 2000, 10
+NOT_INSTALLED = "it is not installed"
 
 
 class Event(NamedTuple):
@@ -22,6 +23,8 @@ class Event(NamedTuple):
 class Log:
     def __init__(self) -> None:
         self.quiet = False
+        # Whether AMP has reached anything.
+        self.has_lowered = False
         self._events: dict[Event, None] = {}
         self._warnings = 0
 

@@ -104,6 +104,12 @@ PARAMETERS = {
             "auto, tensorflow or openvino",
             choice("auto", "tensorflow", "openvino"),
         ),
+        Parameter(
+            "trace_models",
+            "tm",
+            "tracing of eager model calls: auto, all or off; a table cannot promise all",
+            choice("auto", "all", "off"),
+        ),
         Parameter("jit", "j", "XLA compilation: auto, on or off", switch),
         Parameter("kernels", "k", "matmul kernels and graph rewrites: auto, on or off", switch),
         Parameter(
@@ -115,6 +121,8 @@ PARAMETERS = {
         Parameter(
             "instances", "n", "copies to run; a table's applies under --mode throughput", count
         ),
+        Parameter("workers", "w", "worker processes that share the threads", count),
+        Parameter("report", "r", "the file for the report", str, storable=False),
         Parameter(
             "precision",
             "p",
@@ -149,6 +157,8 @@ def parse_setting(key: str, text: str, *, stored: bool) -> dict[str, Any]:
     if not (parameter.storable if stored else parameter.overridable):
         flag = parameter.name.replace("_", "-")
         raise LaunchError(f"{parameter.name} cannot be set here; pass --{flag}")
+    if stored and parameter.name == "trace_models" and text.strip().lower() == "all":
+        raise LaunchError("trace_models=all could change answers; pass --trace-models all")
     try:
         return {parameter.name: parameter.parse(text)}
     except ValueError as expected:

@@ -18,12 +18,16 @@ _FOLDER = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file
 _WATCHED = {"tensorflow.python.framework.load_library", "tensorflow", "keras", "tf_keras"}
 
 
+def runtime() -> Any:
+    if _PACKAGE not in sys.modules:
+        package = sys.modules[_PACKAGE] = type(sys)(_PACKAGE)
+        package.__path__ = [_FOLDER]
+    return __import__(f"{_PACKAGE}.runtime", fromlist=["imported"])
+
+
 def _wake(module: Any) -> None:
     try:
-        if _PACKAGE not in sys.modules:
-            package = sys.modules[_PACKAGE] = type(sys)(_PACKAGE)
-            package.__path__ = [_FOLDER]
-        __import__(f"{_PACKAGE}.runtime", fromlist=["imported"]).imported(module)
+        runtime().imported(module)
     except Exception as error:
         _WATCHED.clear()
         print(

@@ -8,7 +8,9 @@ import tensorflow as tf
 from ...kernels.dispatch import Dispatcher, built_in_rules
 from .. import compat
 from ..config import Config
+from ..events import log
 from ..threads import planned_threads
+from .analysis import HEAVY
 from .editable import Graph, Node, must_compile
 from .effects import CONTROL_FLOW
 from .emit import Registered
@@ -80,6 +82,7 @@ class Rewriter:
         """Unless `whole`, every node keeps its value, so it may be fetched or fed."""
         known = set(graph.nodes)
         self.done += edit_callees(graph, nodes, self._changes)
+        log.has_lowered |= self._bf16 and any(node.op in HEAVY for node in nodes)
         if self._bf16 and self._bf16_kernels:
             self.done += mixed_precision.lower_to_bf16(graph, nodes, between=whole)
         elif self._bf16:

@@ -92,6 +92,7 @@ def _rounding(original: Callable[..., Any]) -> Callable[..., Any]:
     def in_bf16(*args: Any, **kwargs: Any) -> Any:
         if not tf.executing_eagerly():
             return original(*args, **kwargs)
+        log.has_lowered = True
         return narrowed(
             original(*narrowed(args), **{name: narrowed(value) for name, value in kwargs.items()})
         )

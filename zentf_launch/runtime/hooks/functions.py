@@ -2,18 +2,22 @@
 
 import inspect
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
-from .. import compat, weights
+from .. import compat, usage, weights
 from ..config import Config
 from ..events import brief, log, subject_of
-from ..graph.effects import Access
+from ..graph.effects import Access, kernel_state
 from ..graph.traced import Traced
 from ..selection import entry
-from ..usage import Outcome
+from ..usage import Outcome, Site, here
 from .keras import jit_compile
+
+# Callers that enter here have spent time in TensorFlow's Python that a comparison would miss.
+_SHORTEST_COMPARED_CALL = 0.002
 
 
 class Caught:
@@ -29,15 +33,33 @@ class Caught:
         if config.jit != "off" and jit_compile.is_refused_by_calling_model():
             log.add("refused", subject_of(traced.name), "the program says jit_compile=False")
             config = replace(config, jit="off")
+        self._subject, self._outcome = subject_of(traced.name), Outcome()
+        self._comparable = not (kernel_state(traced.ops) or compat.is_deterministic())
+        self._last_site: Site | None = None
+        self._original = traced.original
         self._run: entry.Run = traced.original
         try:
-            self._run = entry.start(traced, args, config, Outcome())
+            self._run = entry.start(traced, args, config, self._outcome)
         except Exception as error:
             log.add("failed", subject_of(traced.name), f"runs unchanged, after {brief(error)}")
 
+    @cached_property
+    def site(self) -> Site:
+        """For calls that are no part of a model's call or of a Keras loop."""
+        return usage.site("function", self._subject)
+
     def __call__(self, function: Any, args: Sequence[Any]) -> list[Any]:
+        if (site := here.site) is None:
+            site = self.site
+            is_long = Site.measuring and site.seconds > _SHORTEST_COMPARED_CALL * site.count
+            shapes = tuple(map(compat.shape_of, args)) if is_long else None
+            return site.run(self, function, args, shapes=shapes)
+        if site is not self._last_site:
+            site.attach(self._outcome)
+            site.comparable &= self._comparable
+            self._last_site = site
         try:
-            outputs = self._run(args)
+            outputs = (self._original if here.plain and self._comparable else self._run)(args)
         except BaseException:
             with compat.InterpolateRuntimeError(function):
                 raise
@@ -52,6 +74,16 @@ class Caught:
 
 # By the function's name. None stands for one that could not be read.
 caught: dict[bytes, Caught | None] = {}
+
+
+def call_trace(trace: Any, tensors: list[Any], pack: Callable[[list[Any]], Any]) -> Any:
+    """The shortest way from a trace's flat arguments to its results."""
+    atomic, captures = compat.atomic_of(trace), compat.captures_of(trace)
+    if set(map(type, captures)) - {compat.EagerTensor}:
+        captures = trace.captured_inputs
+    if compat.record.could_possibly_record() or not (found := caught.get(atomic.name)):
+        return compat.flat_call_of(trace)(tensors, captures)
+    return pack(found(atomic, tensors + captures))
 
 
 def install(config: Config) -> None:

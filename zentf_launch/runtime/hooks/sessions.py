@@ -3,12 +3,13 @@
 A session finds feeds and fetches by name, so the program goes on using, and saving, its own graph.
 """
 
+import functools
 import threading
 from typing import Any
 
 import tensorflow as tf
 
-from .. import compat
+from .. import compat, usage
 from ..config import Config
 from ..engines.zentf import faults
 from ..events import brief, log
@@ -161,4 +162,11 @@ def install(config: Config) -> None:
                 rewritten.catch_up()
         extend(user)
 
+    @functools.wraps(run := compat.BaseSession.run)
+    def counted_run(*args: Any, **kwargs: Any) -> Any:
+        site = usage.site("session", "Session.run")
+        site.reason = "a v1 Session gets the rewrites, but no other engine"
+        return site.run(functools.partial(run, *args, **kwargs))
+
     setattr(compat.BaseSession, compat.SESSION_EXTEND, extend_rewritten)
+    compat.BaseSession.run = counted_run

@@ -5,37 +5,20 @@ calls with tensors, arrays and literals, outside any distribution strategy, take
 """
 
 import weakref
+from collections.abc import Callable
+from time import perf_counter
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from .. import compat
+from .. import compat, usage
 from ..config import Config
-from .functions import caught
+from ..usage import Site, here
+from .arguments import packer, signature
+from .functions import call_trace, caught
 
-_LITERALS = (bool, int, str, type(None))
-# Their traces depend on more than type and shape.
-_HANDLES = (tf.resource.as_datatype_enum, tf.variant.as_datatype_enum)
 _MOST_SIGNATURES = 256
-
-
-def _signature(value: Any, tensors: list[Any]) -> Any:
-    """Collects the tensors. Raises TypeError for a value that only TensorFlow can classify."""
-    kind = type(value)
-    if kind is compat.EagerTensor and (dtype := compat.dtype_number_of(value)) not in _HANDLES:
-        tensors.append(value)
-        return dtype, compat.shape_of(value)
-    if kind is tuple or kind is list:
-        return kind, *[_signature(each, tensors) for each in value]
-    if kind is dict:
-        return kind, *[(name, _signature(value[name], tensors)) for name in sorted(value)]
-    if kind in _LITERALS:
-        return kind, value
-    if kind is np.ndarray and value.dtype.kind in "fiub":
-        tensors.append(value)
-        return kind, value.dtype, value.shape
-    raise TypeError
 
 
 class _Route:
@@ -45,17 +28,14 @@ class _Route:
         self._trace = weakref.ref(trace)
         pairs = enumerate(zip(given, taken, strict=True))
         self._arrays = [(at, b.dtype) for at, (a, b) in pairs if type(a) is np.ndarray]
-        self._is_one_tensor = isinstance(trace.structured_outputs, tf.Tensor)
+        self._pack = packer(trace.structured_outputs)
+        self.name = compat.atomic_of(trace).name
 
     def __call__(self, tensors: list[Any]) -> Any:
         trace: Any = self._trace()
         for at, dtype in self._arrays:
             tensors[at] = tf.constant(tensors[at], dtype)
-        atomic = compat.atomic_of(trace)
-        if compat.record.could_possibly_record() or not (found := caught.get(atomic.name)):
-            return compat.flat_call_of(trace)(tensors, trace.captured_inputs)
-        outputs = found(atomic, tensors + trace.captured_inputs)
-        return outputs[0] if self._is_one_tensor else trace.function_type.pack_output(outputs)
+        return call_trace(trace, tensors, self._pack or trace.function_type.pack_output)
 
 
 def _route(function: Any, args: Any, kwargs: Any, tensors: list[Any]) -> _Route | None:
@@ -79,6 +59,16 @@ def _route(function: Any, args: Any, kwargs: Any, tensors: list[Any]) -> _Route 
     return None
 
 
+def _noting_traces(call: Callable[..., Any], function: Any, args: Any, kwargs: Any) -> Any:
+    traces, start = function.experimental_get_tracing_count(), perf_counter()
+    result = call(function, *args, **kwargs)
+    if traces != function.experimental_get_tracing_count() and tf.executing_eagerly():
+        site = here.site or usage.site("function", getattr(function, "__name__", "function"))
+        site.traces += 1
+        site.seconds_tracing += perf_counter() - start
+    return result
+
+
 def install(config: Config) -> None:
     compat.require("in_save_context", "trace_function", "dtype_number_of", "retracing_detector")
     call = compat.Function.__call__
@@ -89,17 +79,18 @@ def install(config: Config) -> None:
     def remembering_call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         tensors: list[Any] = []
         try:
-            plain = tf.executing_eagerly() and not (
-                compat.runs_eagerly(function)
+            usual = tf.executing_eagerly() and not (
+                here.plain
+                or compat.runs_eagerly(function)
                 or compat.strategies_of(compat.default_graph())
                 or compat.in_save_context()
             )
-            key = _signature((args, kwargs) if kwargs else args, tensors) if plain else None
+            key = signature((args, kwargs) if kwargs else args, tensors) if usual else None
             traces = function.experimental_get_tracing_count()
         except (TypeError, AttributeError):
             key = None
         if key is None:
-            return call(function, *args, **kwargs)
+            return _noting_traces(call, function, args, kwargs)
         key, remembered = (bool(kwargs), key), known.get(function)
         if remembered is None or remembered[0] != traces:
             # A new trace may fit better than a remembered one.
@@ -108,8 +99,13 @@ def install(config: Config) -> None:
         if route := routes.get(key):
             # Or TensorFlow would see only the calls that trace, and warn of them.
             compat.retracing_detector.called_without_tracing(compat.detector_key_of(function))
+            if Site.measuring and not here.site and (found := caught.get(route.name)):
+                return found.site.run(
+                    lambda: call(function, *args, **kwargs) if here.plain else route(tensors),
+                    shapes=route,
+                )
             return route(tensors)
-        result = call(function, *args, **kwargs)
+        result = _noting_traces(call, function, args, kwargs)
         # One tensor in two places would hide a difference in their order.
         is_new = key not in routes and len(set(map(id, tensors))) == len(tensors)
         if is_new and traces == function.experimental_get_tracing_count():

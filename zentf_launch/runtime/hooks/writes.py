@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from .. import compat, weights
+from .. import compat, usage, weights
 from ..config import Config
 from ..graph.effects import Access, access_by
 
@@ -30,7 +30,8 @@ def _watching(execute: Callable[..., Any], name_at: int) -> Callable[..., Any]:
         if not access:
             return execute(*args)
         try:
-            return execute(*args)
+            reads_input = name in ("IteratorGetNext", "IteratorGetNextAsOptional")
+            return usage.waiting(execute, *args) if reads_input else execute(*args)
         finally:
             (weights.written if access == Access.WRITE else weights.escaped)(
                 each

@@ -1,7 +1,7 @@
 """Chooses how much a traced function may be touched, and starts its selection."""
 
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import tensorflow as tf
@@ -14,7 +14,7 @@ from ..events import log, subject_of
 from ..graph import analysis, effects, split
 from ..graph.editable import Node
 from ..graph.traced import Traced
-from ..usage import Outcome
+from ..usage import Outcome, waiting
 from .selection import Selection
 
 Run = Callable[[Sequence[Any]], list[Any]]
@@ -68,6 +68,8 @@ def _in_stages(traced: Traced, config: Config, outcome: Outcome) -> Run | None:
     inner = traced.part(cut.body.graph, cut.body.takes, past_plugin=config.plugin_active)
     tensorflow = TensorFlow(config, "bf16" if config.amp else "fp32")
     before, after = (p and tensorflow.build(p.graph, ()) for p in (cut.prologue, cut.epilogue))
+    if before and any(op.startswith("Iterator") for op in fixed.values()):
+        before = partial(waiting, before)
     started: list[Run] = []
 
     def run_body(args: Sequence[Any]) -> list[Any]:

@@ -7,7 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from ..engines.contract import Engine
-from ..graph.analysis import PRODUCTS
+from ..graph.analysis import HEAVY, PRODUCTS, work
 from ..graph.editable import Graph
 from ..threads import compute_threads
 
@@ -16,6 +16,7 @@ _BUSY_FLOPS_PER_THREAD = 20e9
 # A program that ends just after such a wait has lost a twentieth of its time.
 _PATIENCE = 20
 _SMALLEST_BUILD_SECONDS = 0.4
+_SHORTEST_HEAVY_CALL = 0.002
 
 
 def seconds_before_looking(size: int) -> float:
@@ -51,6 +52,12 @@ def product_flops(graph: Graph, args: Sequence[Any]) -> int:
             known = math.prod(size for size in sizes if size is not None)
             flops += 2 * known * (open_sizes if None in sizes else 1)
     return flops
+
+
+def is_mostly_products(graph: Graph, call_seconds: float) -> bool:
+    costs = work(graph)
+    heavy = sum(costs[node.name] for node in graph.find(*HEAVY))
+    return call_seconds > _SHORTEST_HEAVY_CALL and 4 * heavy > sum(costs.values())
 
 
 def seconds_before_building(

@@ -102,6 +102,7 @@ class Selection:
         try:
             if engines:
                 graph, handles = self._traced.graph(), watchable(self._traced, args)
+                self._outcome.mostly_products = payoff.is_mostly_products(graph, self._quickest)
             for engine in engines:
                 graph.fixed = {graph.args[at] for at in handles if engine.holds_weights}
                 if reason := engine.refusal(graph):

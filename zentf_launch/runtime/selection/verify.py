@@ -113,6 +113,10 @@ def error_of(
     )
 
 
+def complaint_about(found: Sequence[Any], wanted: Sequence[Any], precision: str) -> str | None:
+    return complaint(_worst(found, wanted, _FLOOR_OF_RESULTS, precision), precision)
+
+
 def complaint(error: float, precision: str) -> str | None:
     if error <= _TOLERANCES[precision]:
         return None

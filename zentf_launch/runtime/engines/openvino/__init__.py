@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from ... import compat
 from ...config import Config
+from ...events import NOT_INSTALLED
 from ...graph import analysis, split
 from ...graph.editable import Graph
 from ...threads import compute_threads
@@ -16,7 +17,6 @@ from ..partial import build_around, main_obstacle
 from . import library, lowering, vetting
 from .executable import Compiled, is_narrow
 
-NOT_INSTALLED = "it is not installed"
 # Each build packs its own copy of the weights. This much may go on further builds.
 _SPARE_BYTES = 150_000_000
 

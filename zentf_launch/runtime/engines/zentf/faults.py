@@ -8,14 +8,16 @@ from typing import Any
 
 import tensorflow as tf
 
+from ...graph.editable import CALLS
 from .ops import OPS
 
 CONVOLUTIONS = ("Conv2D", "DepthwiseConv2dNative")
 _POOLS = ("MaxPool", "AvgPool")
 REWRITTEN = frozenset({*CONVOLUTIONS, *_POOLS, "Softmax", "MatMul", "BatchMatMul", "BatchMatMulV2"})
-INSPECTED = REWRITTEN | {"Pad"}
 # The first gives wrong answers with no error; the others fail.
 _BADLY_FUSED = {"LeakyRelu", "Elu", "Tanh"}
+INSPECTED = REWRITTEN | _BADLY_FUSED | {"Pad"}
+_MAY_BE_SUMS = ("Add", "AddV2", "AddN", "Identity", "Placeholder", *CALLS)
 
 
 def fault(op: str, shapes: Sequence[Any], attr: Callable[[str], Any]) -> str | None:
@@ -52,6 +54,8 @@ def fault_in(operations: Iterable[Any], types: set[str]) -> str | None:
     for op in operations:
         if op.type == "Pad" and convolves and _pads_batch_or_channels(op):
             return "it fails on a convolution fused with padding of its channels"
+        if op.type in _BADLY_FUSED and "BiasAdd" in types and op.inputs[0].op.type in _MAY_BE_SUMS:
+            return f"it fails on a product fused with a sum and {op.type}"
         if op.type in REWRITTEN and (
             found := fault(op.type, [x.shape for x in op.inputs], op.get_attr)
         ):

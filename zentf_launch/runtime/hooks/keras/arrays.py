@@ -1,0 +1,82 @@
+"""Keras 3: fit, evaluate and predict on arrays skip the tf.data pipeline of each call."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from ... import compat
+from ...config import Config
+from .feed import Batches, Feed
+from .loops import is_in_memory, is_usual
+
+
+@functools.lru_cache(maxsize=4)
+def _permutations(rows: int, seed: int | None) -> Any:
+    """From Keras's own pipeline, as each release shuffles in its own way."""
+    adapter = compat.ArrayDataAdapter(np.arange(rows), batch_size=rows, shuffle=True)
+    return adapter.get_tf_dataset()
+
+
+def _batches(adapter: Any, shuffle: bool, size: int) -> Batches:
+    arrays = compat.convert_to_sliceable(compat.inputs_of(adapter), target_backend="tensorflow")
+    batches = Batches(compat.lists_to_tuples(arrays), size)
+    if shuffle:
+        batches.orders = _permutations(batches.rows, compat.context.global_seed())
+    return batches
+
+
+def _feeding(original: Callable[..., None], keras: Any) -> Callable[..., None]:
+    distribution = keras.distribution.distribution
+
+    @functools.wraps(original)
+    def initialise(self: Any, distribute_strategy: Any = None, *args: Any, **given: Any) -> None:
+        data = given.get("x"), given.get("y"), given.get("sample_weight")
+        size, shuffle = given.get("batch_size"), given.get("shuffle", False)
+        in_single_steps = given.get("steps_per_execution") == 1 and not given.get("steps_per_epoch")
+        if in_single_steps and type(shuffle) is bool and not (args or distribution()):
+            # Whatever is wrong with the data, Keras's own path says so in its own words.
+            with contextlib.suppress(Exception):
+                if is_usual() and is_in_memory(data, size):
+                    super(compat.TFEpochIterator, self).__init__(**given)
+                    if not self.steps_per_epoch:
+                        batches = _batches(self.data_adapter, shuffle, size or 32)
+                        return compat.set_dataset(self, batches, distribute_strategy)
+        return original(self, distribute_strategy, *args, **given)
+
+    return initialise
+
+
+def _advancing(original: Callable[[Any], Iterator[Any]]) -> Callable[[Any], Iterator[Any]]:
+    @functools.wraps(original)
+    def steps(self: Any) -> Iterator[Any]:
+        for step in original(self):
+            if type(step[-1]) is Feed:
+                step[-1].advance()
+            yield step
+
+    return steps
+
+
+def _dispatching(original: Callable[..., None]) -> Callable[..., None]:
+    """Handing each batch's logs to another thread costs more than Keras's own callbacks do."""
+
+    def dispatch(self: Any, report: Callable[..., None], *args: Any) -> None:
+        if any(getattr(each, "async_safe", False) for each in self.callbacks):
+            return original(self, report, *args)
+        return report(*args)
+
+    return dispatch
+
+
+def install(config: Config, keras: Any) -> None:
+    compat.require("ArrayDataAdapter", "convert_to_sliceable", "lists_to_tuples")
+    epochs, callbacks = compat.TFEpochIterator, keras.callbacks.CallbackList
+    steps = next(name for name in compat.EPOCH_STEPS if hasattr(epochs, name))
+    setattr(epochs, steps, _advancing(getattr(epochs, steps)))
+    epochs.__init__ = _feeding(epochs.__init__, keras)
+    if hasattr(callbacks, compat.DISPATCH) and not tf.config.list_physical_devices("GPU"):
+        setattr(callbacks, compat.DISPATCH, _dispatching(getattr(callbacks, compat.DISPATCH)))

@@ -1,0 +1,103 @@
+"""Batches of arrays in memory, behind the face of a tf.data iterator.
+
+Keras's own loops and step functions run on it unchanged. To a tf.function it is just the tensors
+of the present batch, so the loop moves it on before each step.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from ... import compat
+
+
+class _Present(NamedTuple):
+    """As a tf.experimental.Optional."""
+
+    value: Any
+
+    def has_value(self) -> bool:
+        return True
+
+    def get_value(self) -> Any:
+        return self.value
+
+
+class _FeedSpec(tf.TypeSpec):  # type: ignore[misc]
+    def __init__(self, element_spec: Any) -> None:
+        self.element_spec = element_spec
+
+    value_type = property(lambda self: Feed)
+    _component_specs = property(lambda self: tf.nest.flatten(self.element_spec))
+
+    def _serialize(self) -> Any:
+        return (self.element_spec,)
+
+    def _to_components(self, value: "Feed") -> Any:
+        return list(value.tensors)
+
+    def _from_components(self, components: Sequence[Any]) -> "Feed":
+        return Feed(self.element_spec, iter([components])).advance()
+
+
+class Feed(tf.data.Iterator):  # type: ignore[misc]
+    def __init__(self, spec: Any, batches: Iterator[Sequence[Any]], signature: Any = None) -> None:
+        self._spec, self._batches, self.signature = spec, batches, signature
+        self._is_flat = type(spec) is tuple and not any(map(tf.nest.is_nested, spec))
+        self.tensors: Sequence[Any] = ()
+
+    element_spec = property(lambda self: self._spec)
+    _type_spec = property(lambda self: _FeedSpec(self._spec))
+
+    def advance(self) -> "Feed":
+        self.tensors = next(self._batches)
+        return self
+
+    def get_next(self) -> Any:
+        if self._is_flat:
+            return tuple(self.tensors)
+        return tf.nest.pack_sequence_as(self._spec, self.tensors)
+
+    __next__ = get_next
+
+    def get_next_as_optional(self) -> _Present:
+        return _Present(self.get_next())
+
+
+def _taker(tensor: Any) -> Callable[[Any], Any]:
+    """Takes the rows that a slice or an array of indices names."""
+    if tensor.dtype == tf.string:
+        return lambda rows: tensor[rows] if type(rows) is slice else tf.gather(tensor, rows)
+    array, device = compat.array_of(tensor), compat.context.context().device_name
+    return lambda rows: compat.EagerTensor(
+        array[rows].copy() if type(rows) is slice else array.take(rows, 0), device
+    )
+
+
+class Batches:
+    """In place of the dataset that Keras would build. `orders` gives each epoch's permutation."""
+
+    def __init__(self, arrays: Any, size: int, orders: Iterable[Any] = (None,)) -> None:
+        self._tensors = list(map(tf.convert_to_tensor, tf.nest.flatten(arrays)))
+        self.rows, self.size, self.orders = compat.shape_of(self._tensors[0])[0], size, orders
+        self.count = -(-self.rows // size)
+        batch = None if self.rows % size else size
+        specs = [tf.TensorSpec((batch, *compat.shape_of(x)[1:]), x.dtype) for x in self._tensors]
+        self._spec = tf.nest.pack_sequence_as(arrays, specs)
+        self._signature = repr(self._spec)
+
+    def _batches(self) -> Iterator[Sequence[Any]]:
+        for order in self.orders:
+            if order is None and self.count == 1:
+                yield self._tensors
+                continue
+            takers = list(map(_taker, self._tensors))
+            indices = None if order is None else np.asarray(tf.nest.flatten(order)[0])
+            for start in range(0, self.rows, self.size):
+                rows = slice(start, start + self.size)
+                yield [take(rows if indices is None else indices[rows]) for take in takers]
+
+    def __iter__(self) -> Feed:
+        return Feed(self._spec, self._batches(), self._signature)

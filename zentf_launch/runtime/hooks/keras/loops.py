@@ -1,0 +1,116 @@
+"""Counts fit, evaluate and predict, and knows whether the one that is running is a usual one."""
+
+import functools
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from ... import compat, usage
+from ...config import Config
+from ...usage import Site, here
+
+# Method: its kind in the report, and the step that it runs.
+_LOOPS = {
+    "fit": ("fit", "train"),
+    "train_on_batch": ("fit", "train"),
+    "evaluate": ("predict", "test"),
+    "test_on_batch": ("predict", "test"),
+    "predict": ("predict", "predict"),
+    "predict_on_batch": ("predict", "predict"),
+}
+# Keras gathers large batches on other threads, which is worth its pipeline if there are many.
+_LARGE_BATCH_BYTES, _FEW_BATCHES = 4_000_000, 16
+
+
+class _Running(threading.local):
+    loop: tuple[Any, str] | None = None
+
+
+_running = _Running()
+
+
+def is_keras(value: Any) -> bool:
+    return str(getattr(value, "__module__", "")).startswith(("keras.", "tf_keras."))
+
+
+def _has_usual_step(model: Any, step: str) -> bool:
+    """Only Keras's own step function is known to read one batch, and to do no more with it."""
+    function = getattr(model, f"{step}_function")
+    return is_keras(getattr(model, f"make_{step}_function")) and (
+        function is None or is_keras(function)
+    )
+
+
+def is_usual() -> bool:
+    """Whether the loop that is running may be fed from memory."""
+    if _running.loop is None or here.plain or not tf.executing_eagerly():
+        return False
+    model, step = _running.loop
+    # fit makes the validation's iterator too.
+    return (
+        all(
+            _has_usual_step(model, each) for each in ((step, "test") if step == "train" else [step])
+        )
+        and not (model.run_eagerly or tf.config.functions_run_eagerly())
+        and not getattr(model, "autotune_steps_per_execution", False)
+        and not (tf.distribute.has_strategy() or compat.has_own_strategy(model))
+    )
+
+
+def _arrays(value: Any) -> list[Any]:
+    if type(value) in (tuple, list, dict) and len(value):
+        values = value.values() if type(value) is dict else value
+        return [array for each in values for array in _arrays(each)]
+    pandas = sys.modules.get("pandas")
+    frames = (pandas.DataFrame, pandas.Series) if pandas else ()
+    if type(value) in (np.ndarray, compat.EagerTensor, *frames) and len(value.shape):
+        return [value]
+    raise TypeError
+
+
+def is_in_memory(data: tuple[Any, ...], batch_size: Any) -> bool:
+    """Whether `data` is arrays of one length, in batches that are worth taking directly."""
+    size = 32 if batch_size is None else batch_size
+    try:
+        arrays = _arrays([data[0], *(each for each in data[1:] if each is not None)])
+    except TypeError:
+        return False
+    rows = arrays[0].shape[0]
+    if type(size) is not int or size < 1 or not rows or any(x.shape[0] != rows for x in arrays):
+        return False
+    if rows <= _FEW_BATCHES * size:
+        return True
+    return bool(4 * size * sum(np.prod(x.shape[1:]) for x in arrays) < _LARGE_BATCH_BYTES)
+
+
+def _shapes(args: Any, kwargs: Any) -> Any:
+    try:
+        return tuple(tuple(x.shape) for x in _arrays(args[0] if args else kwargs.get("x")))
+    except TypeError:
+        return None
+
+
+def _counted(original: Callable[..., Any], name: str) -> Callable[..., Any]:
+    kind, step = _LOOPS[name]
+
+    @functools.wraps(original)
+    def loop(self: Any, *args: Any, **kwargs: Any) -> Any:
+        site, outer = usage.site(kind, f"{self.name}.{name}"), _running.loop
+        shapes = _shapes(args, kwargs) if Site.measuring and kind != "fit" else None
+        _running.loop = self, step
+        try:
+            return site.run(functools.partial(original, self, *args, **kwargs), shapes=shapes)
+        finally:
+            _running.loop = outer
+
+    return loop
+
+
+def install(config: Config, keras: Any) -> None:
+    for name in _LOOPS:
+        owner = next(each for each in keras.Model.__mro__ if name in vars(each))
+        setattr(owner, name, _counted(getattr(owner, name), name))

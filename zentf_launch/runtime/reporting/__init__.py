@@ -1,0 +1,1 @@
+"""What the program gained, and why not more."""

@@ -1,0 +1,55 @@
+"""Prints and writes the report however the program ends, short of KILL."""
+
+import atexit
+import contextlib
+import json
+import os
+import signal
+import sys
+import time
+from typing import Any
+
+from ..config import Config
+from ..events import log
+from ..usage import Site
+from .findings import report
+from .report import Report
+
+
+def _write(found: Report, pattern: str, began: float) -> None:
+    path = pattern.replace("%p", str(os.getpid()))
+    try:
+        # A parent that only waited must not replace the report of the child that worked.
+        if found.calls or not os.path.exists(path) or os.path.getmtime(path) < began:
+            with open(path, "w") as file:
+                file.write(json.dumps(found.as_dict(), indent=2) + "\n")
+    except OSError as error:
+        log.add("failed", "--report", f"cannot write {path}: {error.strerror}; name another file")
+
+
+def arrange(config: Config) -> None:
+    began = time.time()
+
+    def finish() -> None:
+        if config.amp and not log.has_lowered:
+            step = "call a model or a tf.function that has products or convolutions"
+            log.add("failed", "--amp", f"nothing ran in bf16; {step}")
+        if config.report:
+            _write(report(config), config.report, began)
+        if config.verbose:
+            lines = [f"zentf-run: {event}" for event in log]
+            print(*lines, report(config), sep="\n", file=sys.stderr, flush=True)
+
+    def finish_and_die(number: int, frame: Any) -> None:
+        signal.signal(number, signal.SIG_DFL)
+        try:
+            finish()
+        finally:
+            os.kill(os.getpid(), number)
+
+    atexit.register(finish)
+    if config.report or config.verbose:
+        Site.measuring = True
+        if signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
+            with contextlib.suppress(ValueError):  # Only the main thread may set a handler.
+                signal.signal(signal.SIGTERM, finish_and_die)

@@ -1,0 +1,95 @@
+"""Turns what was counted into rows with reasons, and hints that name a next step."""
+
+import os
+import shlex
+import sys
+from collections.abc import Iterator
+
+from ..config import Config
+from ..events import NOT_INSTALLED, log
+from ..usage import Outcome, Site, sites
+from .report import Report, Row
+
+_MOST_ROWS = 40
+_HOT_SECONDS, _HOT_SECONDS_OF_ONE_CALL = 0.02, 0.5
+_SECONDS_WORTH_A_HINT = 1.0
+_MANY_TRACES = 8
+
+
+def _main_outcome(site: Site) -> Outcome:
+    return max(site.outcomes, key=lambda each: each.seconds, default=Outcome())
+
+
+def _notes(outcome: Outcome, *kinds: str) -> list[str]:
+    return [text for text, kind in list(outcome.notes.items()) if kind in kinds]
+
+
+def _reason(site: Site, outcome: Outcome) -> str:
+    if outcome.engine in ("openvino", "xla") or site.reason:
+        return site.reason or "".join(_notes(outcome, "kept")[-1:])
+    notes = _notes(outcome, "refused", "wrong", "kept", "lost", "expired", "failed")
+    return "; ".join(notes) or "it has not run for long enough to pay for a build on another engine"
+
+
+def _row(site: Site) -> Row:
+    outcome, gain = _main_outcome(site), site.speed_up()
+    return Row(
+        site.name,
+        site.where,
+        site.kind,
+        site.count,
+        round(site.seconds, 4),
+        outcome.engine,
+        outcome.precision,
+        gain and round(gain, 2),
+        _reason(site, outcome),
+    )
+
+
+def _advice(site: Site, config: Config) -> Iterator[str]:
+    outcome = _main_outcome(site)
+    if site.traces >= _MANY_TRACES and site.seconds_tracing >= _SECONDS_WORTH_A_HINT:
+        yield (
+            f"was traced {site.traces} times, for {site.seconds_tracing:.1f} s: retracing stops if "
+            "you make it once, pass tensors in place of Python numbers, and give an input_signature"
+        )
+    if site.seconds < _SECONDS_WORTH_A_HINT:
+        return
+    if site.advice:
+        yield site.advice
+    if site.kind == "fit" and 2 * site.seconds_waiting > site.seconds:
+        yield (
+            f"waited {site.seconds_waiting:.1f} s of {site.seconds:.1f} s for its input: "
+            "add cache(), prefetch() or num_parallel_calls to the dataset"
+        )
+    if outcome.seconds < _SECONDS_WORTH_A_HINT:
+        return
+    if config.fast_bf16 and not config.amp and outcome.mostly_products:
+        yield "is mostly products, and this CPU has bf16: try --amp, at lower precision"
+    if outcome.engine not in ("openvino", "xla"):
+        # Only a refusal that names a line of the program is the user's to act on.
+        for note in [text for text in _notes(outcome, "refused") if ".py:" in text][:1]:
+            yield f"is {note}; replace that op, or move it out of the function"
+
+
+def _general_hints(config: Config, hot: list[Site]) -> Iterator[str]:
+    outcomes = [each for each in map(_main_outcome, hot) if each.seconds >= _SECONDS_WORTH_A_HINT]
+    if any(NOT_INSTALLED in text for each in outcomes for text in _notes(each, "refused")):
+        command = shlex.join([sys.executable, "-m", "pip", "install", "openvino"])
+        yield f"OpenVINO is not installed, and is often the fastest engine: run {command}"
+    yield from (str(event) for event in log if event.subject.startswith("the hook on"))
+
+
+def _is_hot(site: Site) -> bool:
+    least = _HOT_SECONDS_OF_ONE_CALL if site.count < 2 and site.kind != "fit" else _HOT_SECONDS
+    return site.seconds + site.seconds_tracing >= least and site.count > 0
+
+
+def report(config: Config) -> Report:
+    hot = sorted(filter(_is_hot, list(sites.values())), key=lambda site: -site.seconds)[:_MOST_ROWS]
+    hints = [
+        f"{site.name} ({os.path.basename(site.where or site.kind)}) {text}"
+        for site in hot
+        for text in _advice(site, config)
+    ]
+    return Report(list(map(_row, hot)), [*hints, *_general_hints(config, hot)])
