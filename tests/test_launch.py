@@ -126,11 +126,12 @@ def test_the_hook_sleeps_and_keeps_the_users_sitecustomize(tmp_path):
     assert run("zentf-run", "-c", code, env={"PYTHONPATH": str(tmp_path)}).stdout == "True False\n"
 
 
-def test_a_tensorflow_that_does_not_fit_runs_unpatched(tmp_path, bare_python):
+@pytest.mark.parametrize("quiet", ["-q", "-qq"])
+def test_a_tensorflow_that_does_not_fit_runs_unpatched(tmp_path, bare_python, quiet):
     (tmp_path / "tensorflow.py").write_text("answer = 42")
     done = run(
         "zentf-run",
-        "-qq",
+        quiet,
         "--python",
         bare_python,
         "-c",
@@ -138,7 +139,7 @@ def test_a_tensorflow_that_does_not_fit_runs_unpatched(tmp_path, bare_python):
         cwd=tmp_path,
     )
     assert done.stdout == "42\n"
-    assert ["unpatched" in line for line in done.stderr.splitlines()] == [True]
+    assert ("does not fit this TensorFlow" in done.stderr) == (quiet == "-q")
 
 
 def test_exports_are_quoted(tmp_path):

@@ -71,6 +71,7 @@ _ATTRIBUTES = {
     "runs_eagerly": "_run_functions_eagerly",
     "detector_key_of": "_key_for_call_stats",
     "captures_of": "_captured_inputs",
+    "handle_of": "_handle",
     "inputs_of": "_inputs",
     "legacy_converter_of": "_process_tensorlike",
 }
@@ -223,3 +224,8 @@ def call_surroundings(keras: Any) -> Callable[[], Surroundings]:
         )
 
     return current
+
+
+def storage_of(container: Any) -> Any:
+    """The plain list inside one that TensorFlow tracks, which is far quicker to read."""
+    return getattr(container, "_storage", container)

@@ -18,7 +18,7 @@ from . import effects
 # A node's name and the index of one of its outputs.
 Ref = tuple[str, int]
 CALLS = ("PartitionedCall", "StatefulPartitionedCall")
-_NEVER_INLINED = ("_noinline", "api_implements", "_implements")
+_NEVER_INLINED = ("_noinline", "_implements")
 _serial = itertools.count()
 
 
@@ -197,6 +197,8 @@ class Graph:
         if function is None or must_compile(function) or call.attr("_XlaMustCompile").b:
             return []
         if any(name in function.cached_definition.attr for name in _NEVER_INLINED):
+            return []
+        if "api_implements" in function.cached_definition.attr and effects.device_of(function) != b"CPU":
             return []
         self.inlined.append(function)
         body, outputs = self._splice(function.graph, call.inputs, call)

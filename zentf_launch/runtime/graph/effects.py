@@ -95,13 +95,29 @@ def access_to(handle: Any) -> Access:
     return most
 
 
+def device_of(function: Any) -> bytes | None:
+    """Of a function that is one of several implementations."""
+    attr = function.cached_definition.attr.get("api_preferred_device")
+    return None if attr is None else bytes(attr.s)
+
+
+def _called_by(function: Any) -> list[Any]:
+    """Keras 2 also registers a cuDNN twin of each recurrent layer, which no CPU ever runs."""
+    children: list[Any] = function.children
+    if not any(device_of(child) == b"GPU" for child in children):
+        return children
+    values = (v for node in function.cached_definition.node_def for v in node.attr.values())
+    named = {attr.name.encode() for value in values for attr in (value.func, *value.list.func)}
+    return [child for child in children if child.name in named]
+
+
 def with_callees(functions: Iterable[Any]) -> list[Any]:
     """The functions and all that they may call."""
     found, pending = {}, list(functions)
     while pending:
         if (each := pending.pop()).name not in found:
             found[each.name] = each
-            pending += each.children
+            pending += _called_by(each)
     return list(found.values())
 
 

@@ -14,6 +14,7 @@ import tensorflow as tf
 
 from .. import compat, usage
 from ..config import Config
+from ..tensors import tensor_of
 from ..usage import Site, here
 from .arguments import packer, signature
 from .functions import call_trace, caught
@@ -27,14 +28,14 @@ class _Route:
     def __init__(self, trace: Any, given: list[Any], taken: list[Any]) -> None:
         self._trace = weakref.ref(trace)
         pairs = enumerate(zip(given, taken, strict=True))
-        self._arrays = [(at, b.dtype) for at, (a, b) in pairs if type(a) is np.ndarray]
+        self._arrays = [(at, b.dtype.as_numpy_dtype) for at, (a, b) in pairs if type(a) is np.ndarray]
         self._pack = packer(trace.structured_outputs)
         self.name = compat.atomic_of(trace).name
 
     def __call__(self, tensors: list[Any]) -> Any:
         trace: Any = self._trace()
         for at, dtype in self._arrays:
-            tensors[at] = tf.constant(tensors[at], dtype)
+            tensors[at] = tensor_of(tensors[at].astype(dtype, copy=False))
         return call_trace(trace, tensors, self._pack or trace.function_type.pack_output)
 
 

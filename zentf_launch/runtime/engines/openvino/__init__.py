@@ -19,11 +19,21 @@ from .executable import Compiled, is_narrow
 
 # Each build packs its own copy of the weights. This much may go on further builds.
 _SPARE_BYTES = 150_000_000
+_TINY_WORK = 300_000
 
 
 def _weight_bytes(graph: Graph) -> int:
     specs = (graph.variables[name] for name in graph.fixed)
     return sum((spec.shape.num_elements() or 0) * spec.dtype.size for spec in specs)
+
+
+def _is_tiny(graph: Graph) -> bool:
+    """Waking a second thread would take longer than the work."""
+    specs = [graph.spec((name, 0)) for name in vetting.inputs_of(graph)]
+    if not all(x.shape.is_fully_defined() for x in specs) or graph.find(*analysis.CONVOLUTIONS):
+        return False
+    products = sum(analysis.multiplications(graph, node) for node in graph.find(*analysis.PRODUCTS))
+    return products + 10 * sum(x.shape.num_elements() for x in specs) < _TINY_WORK
 
 
 class OpenVino:
@@ -62,10 +72,10 @@ class OpenVino:
     def build_seconds(self, graph: Graph) -> float:
         return 0.15 + 0.0005 * len(graph.nodes) + _weight_bytes(graph) / 5e8
 
-    def _settings(self) -> dict[str, Any]:
+    def _settings(self, body: Graph) -> dict[str, Any]:
         settings = {
             "PERFORMANCE_HINT": "LATENCY",
-            "INFERENCE_NUM_THREADS": compute_threads(),
+            "INFERENCE_NUM_THREADS": 1 if _is_tiny(body) else compute_threads(),
             "ENABLE_HYPER_THREADING": True,
             # Pinned, every process would start on the same core.
             "ENABLE_CPU_PINNING": False,
@@ -79,7 +89,8 @@ class OpenVino:
         if sum(each.weight_bytes for each in self._builds) > _SPARE_BYTES:
             raise Refusal("one more copy of the weights would take too much memory")
         try:
-            compiled = Compiled(body.name, lowering.lowered(body, args), self._settings())
+            settings = self._settings(body)
+            compiled = Compiled(body.name, lowering.lowered(body, args), settings)
         except library.errors() as error:
             raise Refusal(" ".join(str(error).split())[-200:]) from None
         used = compiled.compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()

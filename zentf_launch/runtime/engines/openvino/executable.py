@@ -3,14 +3,19 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from ... import compat
+from ...tensors import tensor_of
 from ..partial import note_declined
 from . import library
 from .lowering import Model
-from .ops import LARGEST_INTEGER
+from .ops import LARGEST_FLOAT, LARGEST_INTEGER, TAME
 
 # Below this size, Python's own minimum is quicker than NumPy's.
 _FEW = 48
+# Above this size, BLAS would wake threads of its own.
+_SHORT = 8192
 
 
 def is_narrow(array: Any) -> bool:
@@ -20,6 +25,12 @@ def is_narrow(array: Any) -> bool:
     return bool(array.min() > -LARGEST_INTEGER and array.max() < LARGEST_INTEGER)
 
 
+def _is_tame(array: Any) -> bool:
+    if array.size <= _SHORT:
+        return bool(float(np.vdot(array, array)) < LARGEST_FLOAT**2)
+    return bool(array.min() > -LARGEST_FLOAT and array.max() < LARGEST_FLOAT)
+
+
 class _Request:
     """One call at a time. Inputs are copied in, as OpenVINO may write to arrays that it shares."""
 
@@ -27,7 +38,6 @@ class _Request:
         self.request = compiled.create_infer_request()
         self.inputs = [self.request.get_input_tensor(at) for at in range(len(compiled.inputs))]
         self.arrays = [tensor.data for tensor in self.inputs]
-        self.outputs = range(len(compiled.outputs))
 
 
 class Compiled:
@@ -37,7 +47,6 @@ class Compiled:
         self.weight_bytes = sum(weight.nbytes for weight in model.weights)
         self.compiled = library.core().compile_model(model.model, "CPU", settings)
         self._idle = [_Request(self.compiled)]
-        self._device = compat.context.context().device_name
         library.keep_from_child(self)
 
     def _run(self, own: _Request, args: Sequence[Any]) -> list[Any] | str:
@@ -51,12 +60,14 @@ class Compiled:
                 return "a tensor is empty"
             if value.dtype.kind == "i" and not is_narrow(value):
                 return "an integer is too wide for OpenVINO"
+            if value.dtype.kind == "f" and not _is_tame(value):
+                return TAME.failure
             own.arrays[at][...] = value
-        # These are copies, which the tensors can keep.
-        arrays = list(own.request.infer({}, False, False).values())
+        # These are views of memory that the next call overwrites.
+        arrays = list(own.request.infer({}, True, False).values())
         if self._failures and not all((verdicts := arrays.pop()).tolist()):
             return self._failures[int(verdicts.argmin())]
-        return [compat.EagerTensor(array, self._device) for array in arrays]
+        return list(map(tensor_of, arrays))
 
     def __call__(self, args: Sequence[Any]) -> list[Any] | None:
         if library.forked:

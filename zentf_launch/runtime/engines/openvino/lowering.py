@@ -11,7 +11,7 @@ from ...graph.editable import Graph, Ref
 from ...graph.passes import guards
 from ..contract import Refusal
 from . import library
-from .ops import GUARDS, LARGEST_FLOAT, LARGEST_INTEGER, LOSE_NAN, NO_NAN, TAME
+from .ops import GUARDS, LARGEST_FLOAT, LARGEST_INTEGER, LOSE_NAN, NO_NAN
 from .vetting import inputs_of
 
 
@@ -63,7 +63,7 @@ def _weights(graph: Graph, args: Sequence[Any]) -> dict[str, Any]:
 
 
 def _conditions(graph: Graph) -> list[tuple[str, Ref]]:
-    above_zero, inputs = analysis.positive(graph), inputs_of(graph)
+    above_zero = analysis.positive(graph)
 
     def is_safe(name: str) -> bool:
         """A needless guard is one more reader of a tensor, which keeps patterns from fusing."""
@@ -74,9 +74,7 @@ def _conditions(graph: Graph) -> list[tuple[str, Ref]]:
         return node.op in analysis.EDGES and node.inputs[analysis.EDGES[node.op]][0] in above_zero
 
     nodes = [node for name, node in graph.nodes.items() if not is_safe(name)]
-    watched = [graph.nodes[name] for name in inputs if graph.dtype((name, 0)) == tf.float32]
     tests = guards.conditions(graph, nodes, GUARDS)
-    tests += [(TAME.failure, guards.condition(graph, node, TAME)) for node in watched]
     floats = (node for node in nodes if node.op == "Const" and node.tensors[0].dtype.is_floating)
     wild = (n.name for n in floats if not np.isfinite(graph.value((n.name, 0))).all())
     reached = graph.descendants(wild, lambda node: False)
@@ -91,8 +89,22 @@ def _conditions(graph: Graph) -> list[tuple[str, Ref]]:
     return tests
 
 
+def _computed(x: Any) -> Any:
+    return tf.reshape(x, tf.raw_ops.Shape(input=x))
+
+
+def _kept(graph: Graph, ref: Ref) -> Ref:
+    """OpenVINO drops a result that is just a constant or an input."""
+    node = graph.nodes[ref[0]]
+    while node.op in ("Identity", "IdentityN", "StopGradient"):
+        node = graph.nodes[node.inputs[0][0]]
+    is_given = node.op in ("Const", "Placeholder")
+    return graph.expand(node, _computed, _computed, [ref]) if is_given else ref
+
+
 def _graph_def(graph: Graph) -> Any:
     result = tf.compat.v1.GraphDef()
+    graph.outputs = [_kept(graph, ref) for ref in graph.outputs]
     for node in graph.nodes.values():
         node.controls = []
     needed = graph.ancestors(name for name, _ in graph.outputs)

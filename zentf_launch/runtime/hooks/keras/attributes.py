@@ -10,7 +10,8 @@ import numpy as np
 
 from ... import compat
 
-_LIBRARIES = ("keras.", "tf_keras.", "transformers.")
+# Their objects hold nothing that decides what a layer computes.
+_UNREAD = ("tensorflow.", "logging.", "builtins")
 _CODE = (type, types.ModuleType, types.FunctionType, types.MethodType, types.BuiltinFunctionType)
 _SCALARS = (bool, int, float, str, bytes, type(None))
 _MOST_VALUES = 500_000
@@ -44,6 +45,8 @@ class Attributes:
                 if len(self._essence) > _MOST_VALUES:
                     raise TooLarge
         for kind in dict.fromkeys(base for each in self.objects for base in type(each).__mro__):
+            if kind.__module__.startswith(_UNREAD):
+                continue
             self._views.append(vars(kind).values())
             self._essence += (
                 value for name, value in vars(kind).items() if name != "__slotnames__"
@@ -56,11 +59,12 @@ class Attributes:
         elif isinstance(value, tuple):
             return list(value)
         elif isinstance(value, list | set | dict):
-            self._views.append(view := value.values() if isinstance(value, Mapping) else value)
+            view = value.values() if isinstance(value, Mapping) else compat.storage_of(value)
+            self._views.append(view)
             return list(view)
         elif not isinstance(value, _CODE) and type(getattr(value, "__dict__", None)) is dict:
             module = f"{type(value).__module__}."
-            if module.startswith(_LIBRARIES) or not module.startswith(("tensorflow.", "logging.")):
+            if not module.startswith(_UNREAD):
                 self.objects.append(value)
                 self._views.append(vars(value).values())
                 return [each for name, each in vars(value).items() if name not in compat.RECORDS]

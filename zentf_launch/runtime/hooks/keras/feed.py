@@ -11,6 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from ... import compat
+from ...tensors import tensor_of
 
 
 class _Present(NamedTuple):
@@ -70,17 +71,18 @@ def _taker(tensor: Any) -> Callable[[Any], Any]:
     """Takes the rows that a slice or an array of indices names."""
     if tensor.dtype == tf.string:
         return lambda rows: tensor[rows] if type(rows) is slice else tf.gather(tensor, rows)
-    array, device = compat.array_of(tensor), compat.context.context().device_name
-    return lambda rows: compat.EagerTensor(
-        array[rows].copy() if type(rows) is slice else array.take(rows, 0), device
-    )
+    array = compat.array_of(tensor)
+    return lambda rows: tensor_of(array[rows] if type(rows) is slice else array.take(rows, 0))
 
 
 class Batches:
     """In place of the dataset that Keras would build. `orders` gives each epoch's permutation."""
 
     def __init__(self, arrays: Any, size: int, orders: Iterable[Any] = (None,)) -> None:
-        self._tensors = list(map(tf.convert_to_tensor, tf.nest.flatten(arrays)))
+        self._tensors = [
+            tensor_of(x) if type(x) is np.ndarray and x.dtype.kind == "f" else tf.convert_to_tensor(x)
+            for x in tf.nest.flatten(arrays)
+        ]
         self.rows, self.size, self.orders = compat.shape_of(self._tensors[0])[0], size, orders
         self.count = -(-self.rows // size)
         batch = None if self.rows % size else size

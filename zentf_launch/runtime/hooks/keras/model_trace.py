@@ -10,6 +10,7 @@ import tensorflow as tf
 from ... import compat
 from ...graph import effects
 from ...selection import verify
+from ...tensors import tensor_of
 from ..arguments import packer
 from ..functions import call_trace
 
@@ -72,7 +73,7 @@ class ModelTrace:
         return all(size if wanted is None else size == wanted for wanted, size in pairs)
 
     def __call__(self, tensors: Sequence[Any]) -> Any:
-        tensors = [tf.constant(x) if type(x) is np.ndarray else x for x in tensors]
+        tensors = [tensor_of(x) if type(x) is np.ndarray else x for x in tensors]
         outputs = call_trace(self._trace, tensors, list)
         for at in reversed(self._masked):
             setattr(outputs[at], compat.MASK, outputs.pop())
