@@ -45,6 +45,7 @@ _NAMES = {
     "ArrayDataAdapter": _ADAPTERS + "array_data_adapter:ArrayDataAdapter",
     "convert_to_sliceable": _ADAPTERS + "array_slicing:convert_to_sliceable",
     "lists_to_tuples": "keras.src.tree:lists_to_tuples",
+    "xla_random_bits": "tensorflow.compiler.tf2xla.ops.gen_xla_ops:xla_rng_bit_generator",
     "FunctionDef": "tensorflow.core.framework.function_pb2:FunctionDef",
     "RewriterConfig": "tensorflow.core.protobuf.rewriter_config_pb2:RewriterConfig",
     "EagerTensor": _TENSOR,

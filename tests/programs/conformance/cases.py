@@ -192,6 +192,26 @@ case(
 case("EmptyTensorList TensorListPushBack TensorListPopBack", pushed, M)
 
 
+def summed_lists(x):
+    rows = tf.TensorArray(x.dtype, 4, element_shape=[9]).unstack(x).flow
+    rows = tf.add_n([raw.Identity(input=rows), raw.ZerosLike(x=rows), rows])
+    return raw.TensorListStack(input_handle=rows, element_shape=[9], element_dtype=x.dtype)
+
+
+# The lists hold floats.
+LIST_CASES = [(summed_lists, [M])]
+
+
+def drawn(seed):
+    """As whole numbers, so that every bit is compared."""
+    shapes = (), (3,), (5, 7), (2, 3, 8), (4, 1, 3)
+    return [tf.cast(tf.random.stateless_uniform(each, seed) * 2**23, tf.int32) for each in shapes]
+
+
+case("StatelessRandomGetKeyCounter", drawn, V(2))
+case("StatelessRandomUniformV2", lambda x, seed: (drawn(seed), x), M, index(1000, 2))
+
+
 class Variable(Value):
     """Given to the function as a handle."""
 

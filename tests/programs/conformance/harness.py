@@ -1,5 +1,7 @@
 """Runs one function on an engine, with no verification to hide behind, and against TensorFlow."""
 
+import contextlib
+
 import numpy as np
 import tensorflow as tf
 
@@ -57,10 +59,8 @@ class Trial:
             names = engine.body(graph) if hasattr(engine, "body") else graph.nodes
             constants = graph.find("Const")
             self.taken = [*(graph.nodes[name] for name in names), *constants]
-            try:
+            with contextlib.suppress(Refusal, tf.errors.OpError):
                 self.executable = engine.build(graph.copy(), self.snapshot(inputs).args())
-            except (Refusal, tf.errors.OpError) as reason:
-                print("refused:", reason, [n.op for n in self.taken])
 
     def snapshot(self, inputs):
         args = [BALLAST, *inputs, *self.concrete.captured_inputs]

@@ -1,7 +1,7 @@
 """Every op in an engine's table, in every listed dtype, on every kind of value."""
 
 import tensorflow as tf
-from cases import CASES, Variable
+from cases import CASES, LIST_CASES, Variable
 from harness import Trial
 from operands import KINDS
 
@@ -70,11 +70,11 @@ def check(engine, table, only):
     proven, done = set(), set()
     for op, dtypes in table.items():
         for dtype in sorted(dtypes):
-            for function, operands in CASES.get(op, ()):
+            for function, operands in LIST_CASES if dtype == "variant" else CASES.get(op, ()):
                 if (function, dtype) in done:
                     continue
                 done.add((function, dtype))
-                for kind, trial, inputs in _trials(engine, function, operands, dtype):
+                for kind, trial, inputs in _trials(engine, function, operands, "float32" if dtype == "variant" else dtype):
                     answered, difference = trial.run(inputs)
                     if answered:
                         proven |= {(node.op, dtype_of(node) or dtype) for node in trial.taken}

@@ -49,8 +49,7 @@ def missing(ops: Table, graph: Graph, node: Node) -> str | None:
     """What the table lacks for this node."""
     if node.op not in ops:
         return node.op
-    # Passing a tensor list on computes nothing.
-    dtypes = [None if (node.op, dtype_of(node)) == ("Identity", "variant") else dtype_of(node)]
+    dtypes = [dtype_of(node)]
     if node.op in ("Cast", "BatchMatMulV3", "IdentityN"):
         dtypes += [graph.dtype(ref).name for ref in (*node.inputs, (node.name, 0))]
     if unlisted := [each for each in dtypes if each and each not in ops[node.op]]:

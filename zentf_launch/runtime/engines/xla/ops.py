@@ -30,7 +30,8 @@ OPS = table(
     ),
     (
         "int32 int64",
-        "FloorDiv FloorMod Range BroadcastArgs BroadcastGradientArgs InvertPermutation",
+        """FloorDiv FloorMod Range BroadcastArgs BroadcastGradientArgs InvertPermutation
+        StatelessRandomGetKeyCounter""",
     ),
     (
         "float32 float64",
@@ -46,10 +47,11 @@ OPS = table(
         """Conv2D Conv2DBackpropInput Conv2DBackpropFilter DepthwiseConv2dNative
         DepthwiseConv2dNativeBackpropInput DepthwiseConv2dNativeBackpropFilter AvgPool AvgPoolGrad
         MaxPool Erf Erfc ResourceApplyAdam ResourceApplyGradientDescent
-        ResourceApplyKerasMomentum ResourceApplyMomentum""",
+        ResourceApplyKerasMomentum ResourceApplyMomentum StatelessRandomUniformV2""",
     ),
     ("bfloat16", "MatMul BatchMatMulV2 Einsum BiasAdd AddV2 Mul Relu ReluGrad"),
     ("int32", "ConcatOffset"),
+    ("variant", "Identity ZerosLike AddN"),
     (
         "bool",
         """All Any LogicalAnd LogicalNot LogicalOr NoOp Assert VariableShape TensorListLength
@@ -62,7 +64,7 @@ CONSTANT_INPUTS = {
     op: positions
     for positions, ops in {
         (0,): """AvgPoolGrad ConcatOffset Conv2DBackpropInput DepthwiseConv2dNativeBackpropInput
-            Fill InvertPermutation Split""",
+            Fill InvertPermutation Split StatelessRandomUniformV2""",
         (1,): """All Any ArgMax ArgMin BroadcastTo Conv2DBackpropFilter Cumsum ExpandDims Max Mean
             DepthwiseConv2dNativeBackpropFilter Min OneHot Pad PadV2 Prod Reshape ReverseV2 Sum Tile
             Transpose""",

@@ -9,6 +9,7 @@ from ...graph import analysis
 from ...graph.editable import Graph, Node, Ref
 from ...graph.effects import CONTROL_FLOW
 from ...graph.rewriting import edit_callees
+from . import philox
 
 
 def _opaque(x: Any) -> Any:
@@ -103,6 +104,8 @@ def repair(graph: Graph) -> bool:
         ):
             # XLA would turn a product with this mask into a selection, and 0 * NaN into 0.
             _follow(graph, node, _opaque)
+        elif philox.is_reproduced(graph, node):
+            philox.reproduce(graph, node)
         elif node.op in _GRADIENTS:
             result = graph.expand(node, node.op, _GRADIENTS[node.op], node.inputs)
             graph.become(node, "Identity", [result], T=node.attr("T"))

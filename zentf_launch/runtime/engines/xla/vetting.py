@@ -10,6 +10,7 @@ from ...graph.editable import Graph, Node, must_compile
 from ...graph.effects import CONTROL_FLOW
 from ...graph.passes import guards
 from ..tables import missing
+from . import philox
 from .ops import CONSTANT_INPUTS, GUARDS, OPS, ROW_LOOKUP
 
 _REFUSED = "the program says jit_compile=False"
@@ -26,7 +27,8 @@ def is_row_lookup(graph: Graph, node: Node) -> bool:
 
 
 def _obstacle(graph: Graph, node: Node, varying: set[str]) -> str | None:
-    if "Random" in node.op or "Rng" in node.op or "Multinomial" in node.op:
+    draws = "Random" in node.op or "Rng" in node.op or "Multinomial" in node.op
+    if draws and not philox.is_reproduced(graph, node):
         return f"XLA's {node.op} gives another random stream"
     if lacking := missing(OPS, graph, node):
         return f"XLA lacks {lacking}, or computes it differently"

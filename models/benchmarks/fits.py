@@ -1,0 +1,107 @@
+"""Keras's `fit` on arrays. As a case, one run is one epoch; as a program, it times a whole fit."""
+
+import argparse
+import time
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+
+from .vision import calibrated
+from .workload import Workload
+
+layers = keras.layers
+
+
+class Task(NamedTuple):
+    model: Any
+    x: Any
+    epochs: int
+
+
+def _noise(*shape: int) -> Any:
+    return np.random.default_rng(0).standard_normal(shape, dtype=np.float32)
+
+
+def _tabular() -> Task:
+    hidden = [
+        layer
+        for units in (128, 64)
+        for layer in (layers.Dense(units, "relu"), layers.BatchNormalization(), layers.Dropout(0.2))
+    ]
+    return Task(keras.Sequential([keras.Input((40,)), *hidden]), _noise(20000, 40), 15)
+
+
+def _transfer() -> Task:
+    backbone = keras.applications.MobileNetV2((96, 96, 3), include_top=False, weights=None)
+    calibrated(backbone).trainable = False
+    head = [layers.GlobalAveragePooling2D(), layers.Dropout(0.2)]
+    return Task(keras.Sequential([backbone, *head]), _noise(1024, 96, 96, 3), 6)
+
+
+def _text() -> Task:
+    body = [keras.Input((60,), dtype="int32"), layers.Embedding(5000, 64), layers.LSTM(64)]
+    ids = np.random.default_rng(0).integers(5000, size=(4096, 60), dtype=np.int32)
+    return Task(keras.Sequential([*body, layers.Dropout(0.2)]), ids, 7)
+
+
+def _cnn() -> Task:
+    body = [keras.Input((28, 28, 1))]
+    for filters in (32, 64):
+        body += [layers.Conv2D(filters, 3, activation="relu"), layers.MaxPooling2D()]
+    body += [layers.Flatten(), layers.Dropout(0.5)]
+    return Task(keras.Sequential(body), _noise(8192, 28, 28, 1), 6)
+
+
+_TASKS = {"tabular": _tabular, "transfer": _transfer, "text": _text, "cnn": _cnn}
+
+
+def _compiled(name: str) -> tuple[Task, Any]:
+    keras.utils.set_random_seed(0)
+    task = _TASKS[name]()
+    task.model.add(layers.Dense(4, "softmax"))
+    task.model.compile("adam", "sparse_categorical_crossentropy", metrics=["accuracy"])
+    # Which quarter of its values is the largest: something that each of these can learn.
+    return task, task.x.reshape(len(task.x), 4, -1).mean(2).argmax(1)
+
+
+def _epoch(name: str, batch: int) -> Workload:
+    (model, x, _), y = _compiled(name)
+    rows = min(len(x), 8 * batch)
+
+    def fit() -> Any:
+        return np.array(model.fit(x[:rows], y[:rows], batch, verbose=0).history["loss"])
+
+    model.build((None, *x.shape[1:]))
+    model.optimizer.build(model.trainable_weights)
+    state = [*model.variables, *model.optimizer.variables]
+    return Workload(fit, [], model.trainable_weights, rows, state=state)
+
+
+def fit_tabular(batch: int) -> Workload:
+    return _epoch("tabular", batch)
+
+
+def fit_transfer(batch: int) -> Workload:
+    return _epoch("transfer", batch)
+
+
+def fit_text(batch: int) -> Workload:
+    return _epoch("text", batch)
+
+
+def fit_cnn(batch: int) -> Workload:
+    return _epoch("cnn", batch)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("task", choices=_TASKS)
+    (model, x, epochs), y = _compiled(parser.parse_args().task)
+    start = time.perf_counter()
+    losses = model.fit(x, y, epochs=epochs, validation_split=0.1, verbose=0).history["loss"]
+    print(f"fit took {time.perf_counter() - start:.2f} s; losses", *(f"{x:.4f}" for x in losses))
+
+
+if __name__ == "__main__":
+    main()
