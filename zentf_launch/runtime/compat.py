@@ -4,6 +4,7 @@ A name is looked up at its first use. Each hook takes its names as it installs, 
 release lacks turns off that hook alone.
 """
 
+import inspect
 import operator
 import pkgutil
 import sys
@@ -157,6 +158,18 @@ def set_dataset(epoch_iterator: Any, dataset: Any, strategy: Any) -> None:
     vars(epoch_iterator).update(
         _distributed_dataset=dataset, _distribute_strategy=strategy, _steps_seen=0
     )
+
+
+def step_function_of(model: Any, step: str, data: Any) -> tuple[Any, Any]:
+    """In Keras 3: the tf.function that takes one batch, and `data` as it takes it."""
+    function = getattr(model, f"{step}_function")
+    if step == "predict":
+        return function, [data]
+    return inspect.getclosurevars(function).nonlocals["one_step_on_data"].__wrapped__, data
+
+
+def compiled_parts_of(model: Any) -> list[Any]:
+    return [vars(model).get(name) for name in ("optimizer", "_compile_loss", "_compile_metrics")]
 
 
 def has_own_strategy(model: Any) -> bool:

@@ -39,13 +39,14 @@ each(
 )
 each(
     """Add AddV2 Sub Mul RealDiv DivNoNan MulNoNan FloorDiv FloorMod Pow Atan2 SquaredDifference
-    Maximum Minimum Equal NotEqual Greater GreaterEqual Less LessEqual LogicalAnd LogicalOr
+    Maximum Minimum Equal NotEqual Greater GreaterEqual Less LessEqual LogicalAnd LogicalOr BitwiseAnd
     ReciprocalGrad SqrtGrad RsqrtGrad TanhGrad SigmoidGrad ReluGrad Relu6Grad LeakyReluGrad EluGrad
     SeluGrad SoftmaxCrossEntropyWithLogits""",
     [M, M],
 )
 each("Sum Prod Mean Max Min All Any ArgMax ArgMin Cumsum", [V(9, 4)], 1)
 each("Sum Mean Max", [V(4, 0)], 1)
+case("Bitcast", lambda x: tf.bitcast(x, tf.int32), M)
 case("Pow", lambda x: x**3.0, M)
 case("Const", lambda x: tf.concat([x[0], np.array([1, 0], x.dtype.as_numpy_dtype)], 0), M)
 case("AddN", lambda *x: tf.add_n(x), M, M, M)

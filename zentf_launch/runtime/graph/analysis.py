@@ -45,7 +45,7 @@ def varying(graph: Graph, sources: Iterable[str]) -> set[str]:
 
 
 def _is_step(graph: Graph, node: Node) -> bool:
-    if node.op == "Cast":
+    if node.op in ("Cast", "Bitcast"):
         return not node.tensors[0].dtype.is_floating
     return node.op in _STEPS
 

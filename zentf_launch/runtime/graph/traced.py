@@ -88,4 +88,6 @@ class Traced:
         graph.variables = {graph.args[at]: held for at, held in self.variables.items()}
         graph.written = {graph.args[at] for at in self.written if at in self.variables}
         graph.fixed = set()
+        # A tape also traces the gradients of frozen layers, which nothing uses.
+        graph.prune()
         return graph

@@ -31,7 +31,7 @@ OPS = table(
     (
         "int32 int64",
         """FloorDiv FloorMod Range BroadcastArgs BroadcastGradientArgs InvertPermutation
-        StatelessRandomGetKeyCounter""",
+        BitwiseAnd StatelessRandomGetKeyCounter""",
     ),
     (
         "float32 float64",
@@ -47,7 +47,7 @@ OPS = table(
         """Conv2D Conv2DBackpropInput Conv2DBackpropFilter DepthwiseConv2dNative
         DepthwiseConv2dNativeBackpropInput DepthwiseConv2dNativeBackpropFilter AvgPool AvgPoolGrad
         MaxPool Erf Erfc ResourceApplyAdam ResourceApplyGradientDescent
-        ResourceApplyKerasMomentum ResourceApplyMomentum StatelessRandomUniformV2""",
+        Bitcast ResourceApplyKerasMomentum ResourceApplyMomentum StatelessRandomUniformV2""",
     ),
     ("bfloat16", "MatMul BatchMatMulV2 Einsum BiasAdd AddV2 Mul Relu ReluGrad"),
     ("int32", "ConcatOffset"),

@@ -11,7 +11,8 @@ import tensorflow as tf
 from ... import compat
 from ...config import Config
 from .feed import Batches, Feed
-from .loops import is_in_memory, is_usual
+from .loops import is_in_memory, is_usual, running
+from .observation import is_library_alone
 
 
 @functools.lru_cache(maxsize=4)
@@ -50,12 +51,24 @@ def _feeding(original: Callable[..., None], keras: Any) -> Callable[..., None]:
     return initialise
 
 
+def _trace_for_any_size(spec: Any) -> None:
+    """Keras would trace the step for full batches, and again for the last. One trace serves both."""
+    model, step = running()
+    function, data = compat.step_function_of(model, step, spec)
+    if not function.experimental_get_tracing_count() and is_library_alone(model):
+        function.get_concrete_function(data)
+
+
 def _advancing(original: Callable[[Any], Iterator[Any]]) -> Callable[[Any], Iterator[Any]]:
     @functools.wraps(original)
     def steps(self: Any) -> Iterator[Any]:
         for step in original(self):
-            if type(step[-1]) is Feed:
-                step[-1].advance()
+            if type(feed := step[-1]) is Feed:
+                feed.advance()
+                if step[0] == 0 and feed.has_two_sizes:
+                    # Whatever is wrong will show in the step itself.
+                    with contextlib.suppress(Exception):
+                        _trace_for_any_size(feed.element_spec)
             yield step
 
     return steps

@@ -33,22 +33,22 @@ class Attributes:
         # Live views of every container, whose values are compared by identity on each call.
         self._views: list[Iterable[Any]] = []
         # The same, without Keras's records of training and of graphs that use the layers.
-        self._essence: list[Any] = []
+        self.essence: list[Any] = []
         self._arrays: list[tuple[Any, bytes]] = []
         pending, seen = [model], set()
         while pending:
             if id(value := pending.pop()) not in seen and type(value) not in _SCALARS:
                 seen.add(id(value))
                 inner = self._enter(value)
-                self._essence += inner
+                self.essence += inner
                 pending += inner
-                if len(self._essence) > _MOST_VALUES:
+                if len(self.essence) > _MOST_VALUES:
                     raise TooLarge
         for kind in dict.fromkeys(base for each in self.objects for base in type(each).__mro__):
             if kind.__module__.startswith(_UNREAD):
                 continue
             self._views.append(vars(kind).values())
-            self._essence += (
+            self.essence += (
                 value for name, value in vars(kind).items() if name != "__slotnames__"
             )
         self._values = list(itertools.chain.from_iterable(self._views))
@@ -84,7 +84,7 @@ class Attributes:
 
     def match(self, later: "Attributes") -> bool:
         return (
-            len(later._essence) == len(self._essence)
-            and all(map(_is_same, later._essence, self._essence))
+            len(later.essence) == len(self.essence)
+            and all(map(_is_same, later.essence, self.essence))
             and self._arrays_are_unchanged()
         )

@@ -48,6 +48,7 @@ class Feed(tf.data.Iterator):  # type: ignore[misc]
         self._spec, self._batches, self.signature = spec, batches, signature
         self._is_flat = type(spec) is tuple and not any(map(tf.nest.is_nested, spec))
         self.tensors: Sequence[Any] = ()
+        self.has_two_sizes = False
 
     element_spec = property(lambda self: self._spec)
     _type_spec = property(lambda self: _FeedSpec(self._spec))
@@ -102,4 +103,6 @@ class Batches:
                 yield [take(rows if indices is None else indices[rows]) for take in takers]
 
     def __iter__(self) -> Feed:
-        return Feed(self._spec, self._batches(), self._signature)
+        feed = Feed(self._spec, self._batches(), self._signature)
+        feed.has_two_sizes = self.count > 1 and self.rows % self.size > 0
+        return feed

@@ -45,6 +45,12 @@ def _has_usual_step(model: Any, step: str) -> bool:
     )
 
 
+def running() -> tuple[Any, str]:
+    """The model, and its step: train, test or predict."""
+    assert _running.loop
+    return _running.loop
+
+
 def is_usual() -> bool:
     """Whether the loop that is running may be fed from memory."""
     if _running.loop is None or here.plain or not tf.executing_eagerly():

@@ -4,7 +4,7 @@ import contextlib
 import random
 import sys
 from collections.abc import Iterator
-from types import FrameType
+from types import FrameType, FunctionType, MethodType
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,14 @@ YOUR_PYTHON = "a trace would skip Python of yours"
 
 def is_library(module: Any) -> bool:
     return str(module).partition(".")[0] in _LIBRARIES or str(module).startswith("namedtuple_")
+
+
+def is_library_alone(model: Any) -> bool:
+    """By a look at its parts, losses and metrics, without a call."""
+    parts = [model, compat.compiled_parts_of(model)]
+    values = Attributes(parts).essence
+    code = (x if isinstance(x, FunctionType | MethodType) else type(x) for x in values)
+    return all(is_library(x.__module__) and x.__name__ != "Lambda" for x in code)
 
 
 def _random_states() -> Any:
