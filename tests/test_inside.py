@@ -12,7 +12,9 @@ def passes(name, *flags, python=(), **env):
     folder = REPOSITORY / "tests/inside"
     pytest_command = "-m", "pytest", "-q", "-p", "no:cacheprovider", "--confcutdir", folder
     env |= {"ZENTF_LAUNCH_PATIENCE": "0"}
-    done = run("zentf-run", *python, *flags, *pytest_command, folder / f"{name}.py", env=env, timeout=900)
+    done = run(
+        "zentf-run", *python, *flags, *pytest_command, folder / f"{name}.py", env=env, timeout=900
+    )
     return " passed" in done.stdout
 
 

@@ -152,4 +152,6 @@ def test_what_zentf_gets_wrong_goes_to_tensorflow(plugin_python):
     assert "zentf-run: warning" not in done.stderr
     unhooked = run("zentf-run", *options, "-E", PROGRAMS / "plugin_corners.py", status=None)
     assert unhooked.returncode != 0
-    assert re.search(r"_Zen\w+|zendnn|Fusion is not implemented", unhooked.stderr), unhooked.stderr[-2000:]
+    assert re.search(r"_Zen\w+|zendnn|Fusion is not implemented", unhooked.stderr), unhooked.stderr[
+        -2000:
+    ]

@@ -27,4 +27,6 @@ def eager_mobilenetv2(batch: int) -> Workload:
 
 
 def eager_lstm(batch: int) -> Workload:
-    return _eager(keras.Sequential([keras.Input((50, 32)), layers.LSTM(128), layers.Dense(10)]), batch)
+    return _eager(
+        keras.Sequential([keras.Input((50, 32)), layers.LSTM(128), layers.Dense(10)]), batch
+    )

@@ -61,7 +61,9 @@ def test_changing_sizes_share_a_trace_and_print_no_warning(keras, hook, caplog):
     with caplog.at_level(logging.WARNING):
         for size in range(1, 14):
             assert_as_plain(hook, model, np.ones((size, 15 - size, 2), np.float32))
-    (kind,) = vars(getattr(model, "_tracker", None) or model._call_spec)["zentf_model"]._kinds.values()
+    (kind,) = vars(getattr(model, "_tracker", None) or model._call_spec)[
+        "zentf_model"
+    ]._kinds.values()
     assert 1 <= len(kind.traces) <= 2
     assert "retracing" not in caplog.text
 
@@ -99,7 +101,10 @@ def test_a_library_model_inside_the_users_is_traced(keras, hook):
     class Mine(keras.Model):
         def __init__(self):
             super().__init__()
-            self.inner, self.calls = network(keras, keras.layers.Dense(9), keras.layers.Dropout(0.5)), 0
+            self.inner, self.calls = (
+                network(keras, keras.layers.Dense(9), keras.layers.Dropout(0.5)),
+                0,
+            )
 
         def call(self, x):
             self.calls += tf.executing_eagerly()
@@ -157,7 +162,9 @@ def test_results_keep_their_structure_and_masks(keras, hook):
 
 
 def test_losses_stay(keras, hook):
-    model = network(keras, keras.layers.Dense(5, activity_regularizer="l2", kernel_regularizer="l1"))
+    model = network(
+        keras, keras.layers.Dense(5, activity_regularizer="l2", kernel_regularizer="l1")
+    )
     hot(model, X)
     model(2 * X)
     found = list(map(float, model.losses))

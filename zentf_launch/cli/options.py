@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from ..errors import LaunchError, nearest
 from ..machine.cpulist import parse_list
 from ..planning.request import Request
+from ..planning.settings import is_service_link
 from ..table.parameters import (
     ALLOCATORS,
     PARAMETERS,
@@ -150,7 +151,7 @@ def _with_amp_resolved(values: dict[str, Any]) -> dict[str, Any]:
 def from_environment(environ: Mapping[str, str]) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for option in sorted(OPTIONS, key=lambda option: option.name != "set"):
-        if text := environ.get(option.variable):
+        if (text := environ.get(option.variable)) and not is_service_link(option.variable, text):
             values |= _parsed(option, text, option.variable)
     if "ZENTF_INSTANCE" in environ:
         values.pop("instances", None)

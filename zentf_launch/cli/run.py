@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from .. import __version__, api
 from ..errors import LaunchError
 from ..launching.launch import launch
+from ..machine.probing import environment_at_start
 from ..planning.request import Request
 from ..table.parameters import listing
 from . import options
@@ -54,5 +55,17 @@ def _run(argv: list[str]) -> int:
     return launch(plan, os.environ)
 
 
+def _undo_agents() -> None:
+    """A monitoring agent's sitecustomize has run here, and may have taken itself off the path."""
+    if os.path.basename(sys.argv[0]) in (COMMAND, "__main__.py") and (
+        given := environment_at_start()
+    ):
+        for name in os.environ.keys() - given.keys():
+            del os.environ[name]
+        os.environ.update(given)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
+    if argv is None:
+        _undo_agents()
     return guarded(COMMAND, _run, argv)

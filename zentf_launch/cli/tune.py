@@ -18,7 +18,7 @@ from ..launching.family import Family
 from ..planning.program import is_model_file
 from ..planning.request import Request
 from ..table.parameters import PARAMETERS
-from ..table.reading import user_table
+from ..table.reading import read_table, user_table
 from ..table.writing import check_storable, store
 from ..tuner.entries import Target
 from ..tuner.journal import Journal
@@ -109,7 +109,13 @@ def _conclude(
         if (not named or os.path.exists(named)) and (
             earlier := target.entry_in_use(named, precision)
         ):
-            print(f"The entry {earlier[1]!r} in {earlier[0]} still applies; you can delete it.")
+            file, name = earlier
+            programs = (
+                each.match.get("program", "*") for each in read_table(file) if each.name == name
+            )
+            shared = any("*" in each for each in programs)
+            advice = "it serves other programs too" if shared else "you can delete it"
+            print(f"The entry {name!r} in {file} still applies; {advice}.")
         return
     gain = (
         f"{found.ratio:.2f} ({found.low:.2f}-{found.high:.2f}) times the default in "

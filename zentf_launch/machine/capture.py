@@ -14,7 +14,7 @@ from .cpuinfo import first_block
 from .cpulist import format_list
 from .description import Machine
 from .probing import read_machine
-from .root import Root, open_root
+from .root import FORMAT, Root, open_root
 
 _PERIOD = 100_000
 
@@ -49,7 +49,7 @@ def _rewritten(root: Root, machine: Machine) -> dict[str, str]:
         "sys/fs/cgroup/cpuset.cpus.effective": format_list(limits.cpuset),
         "sys/fs/cgroup/cpuset.mems.effective": format_list(limits.memory_nodes),
         "sys/fs/cgroup/memory.max": str(limits.memory_bytes or "max"),
-        "zentf/format": "1",
+        "zentf/format": str(FORMAT),
         "zentf/arch": cpu.arch or "",
         "zentf/cpuid": hidden if cpu.read_cpuid else "",
     }

@@ -10,6 +10,7 @@ from .root import Root
 
 # cgroup v1 spells "no limit" as a number close to 2**63.
 _UNLIMITED_BYTES = 1 << 62
+_LONGEST_PATH, _MOST_MOUNTS = 4096, 8
 
 
 class Limits(NamedTuple):
@@ -71,20 +72,31 @@ def _quota(root: Root, folder: str) -> float | None:
     return None
 
 
+def _memory_limits(root: Root, folder: str) -> Iterator[int | None]:
+    # Above memory.high a process is not killed, but slowed to a crawl.
+    for file in ("memory.max", "memory.high", "memory.limit_in_bytes"):
+        yield root.number(f"{folder}/{file}")
+    # In v1 this includes parents that a container cannot see.
+    found = re.search(
+        r"hierarchical_memory_limit ([0-9]{1,20})", root.text(f"{folder}/memory.stat")
+    )
+    yield int(found[1]) if found else None
+
+
 def read_limits(root: Root) -> Limits:
     mounts, memberships = _mounts(root), _memberships(root)
 
     def folders(controller: str) -> Iterator[str]:
         """The process's group, then each ancestor: any of them may hold the tightest limit."""
         for name in (controller, ""):
-            for mount in mounts:
-                if name in mount.controllers:
-                    path = posixpath.normpath("/" + memberships.get(name, "").lstrip("/"))
-                    subtree = mount.subtree.rstrip("/")
-                    inside = f"{path}/".startswith(f"{subtree}/")
-                    parts = path[len(subtree) :].split("/") if inside else [""]
-                    for depth in range(len(parts), 0, -1):
-                        yield (mount.point + "/".join(parts[:depth])).strip("/")
+            path = posixpath.normpath("/" + memberships.get(name, "").lstrip("/")[:_LONGEST_PATH])
+            found = [mount for mount in mounts if name in mount.controllers]
+            holding = [m for m in found if f"{path}/".startswith(m.subtree.rstrip("/") + "/")]
+            # Another group's mount says nothing of us, unless a namespace hides our real path.
+            for mount in (holding or found)[:_MOST_MOUNTS]:
+                parts = path[len(mount.subtree.rstrip("/")) :].split("/") if holding else [""]
+                for depth in range(len(parts), 0, -1):
+                    yield (mount.point + "/".join(parts[:depth])).strip("/")
 
     def innermost_set(kind: str) -> Cpus:
         files = (f"cpuset.{kind}.effective", f"cpuset.effective_{kind}", f"cpuset.{kind}", kind)
@@ -92,11 +104,7 @@ def read_limits(root: Root) -> Limits:
         return next(filter(None, found), ())
 
     quotas = (_quota(root, folder) for folder in folders("cpu"))
-    sizes = (
-        root.number(f"{folder}/{file}")
-        for folder in folders("memory")
-        for file in ("memory.max", "memory.limit_in_bytes")
-    )
+    sizes = (size for folder in folders("memory") for size in _memory_limits(root, folder))
     return Limits(
         min(filter(None, quotas), default=None),
         innermost_set("cpus"),

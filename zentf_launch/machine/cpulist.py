@@ -9,27 +9,25 @@ _HIGHEST = 65535
 
 def parse_list(text: str) -> Cpus:
     """Raises ValueError for anything but numbers and rising ranges."""
-    found: set[int] = set()
-    for part in text.split(","):
+    spans = set()
+    for part in set(text.split(",")):
         if part.strip():
             first, dash, last = part.partition("-")
             low, high = int(first), int(last if dash else first)
             if not 0 <= low <= high <= _HIGHEST:
                 raise ValueError(part)
-            found.update(range(low, high + 1))
-    return tuple(sorted(found))
+            spans.add((low, high))
+    found: list[int] = []
+    for low, high in sorted(spans):
+        found += range(max(low, found[-1] + 1 if found else 0), high + 1)
+    return tuple(found)
 
 
 def parse_mask(text: str) -> Cpus:
     bits = int(text.replace(",", ""), 16)
-    if bits < 0:
+    if bits < 0 or bits.bit_length() > _HIGHEST + 1:
         raise ValueError(text)
-    found = []
-    while bits:
-        lowest = bits & -bits
-        found.append(lowest.bit_length() - 1)
-        bits ^= lowest
-    return tuple(found)
+    return tuple(cpu for cpu, bit in enumerate(reversed(f"{bits:b}")) if bit == "1")
 
 
 def format_list(cpus: Iterable[int]) -> str:

@@ -20,6 +20,8 @@ class Budget(NamedTuple):
     memory_nodes: Cpus = ()
     # Whether an affinity mask narrows the cpuset.
     bound: bool = False
+    # The cpuset's CPUs, before that mask. Empty for all that are online.
+    available: Cpus = ()
 
     @property
     def thread_limit(self) -> int | None:

@@ -11,7 +11,7 @@ from .cgroups import read_limits
 from .cpuinfo import read_cpu
 from .cpulist import Cpus, parse_list
 from .description import Budget, Machine
-from .root import Root, open_root
+from .root import MOST_CPUS, Root, open_root
 from .topology import CPU_FOLDER, Topology, read_topology
 
 
@@ -20,7 +20,7 @@ def _affinity(root: Root) -> Cpus:
         if root.live:
             return tuple(sorted(os.sched_getaffinity(0)))
         found = re.search(r"Cpus_allowed_list:(.*)", root.text("proc/self/status"))
-        return parse_list(found[1]) if found else ()
+        return parse_list(found[1])[:MOST_CPUS] if found else ()
     except (OSError, ValueError):
         return ()
 
@@ -34,7 +34,9 @@ def read_machine(root: Root) -> Machine:
     cpu, affinity, topology = read_cpu(root), _affinity(root), read_topology(root)
     # A sandbox can show a sysfs that knows nothing of the CPUs that the kernel really gives us.
     if topology is None or (root.live and not set(affinity) <= set(topology.online)):
-        listed = re.findall(r"^processor\s*:\s*(\d{1,4})$", root.text("proc/cpuinfo"), re.MULTILINE)
+        listed = re.findall(
+            r"^processor[ \t]*:[ \t]*(\d{1,4})$", root.text("proc/cpuinfo"), re.MULTILINE
+        )
         online = affinity or tuple(sorted({*map(int, listed)})) or (0,)
         topology = Topology(online, tuple((cpu,) for cpu in online))
         warnings.append(
@@ -53,6 +55,7 @@ def read_machine(root: Root) -> Machine:
         memory_bytes=min(filter(None, (limits.memory_bytes, memory.get("MemTotal"))), default=None),
         memory_nodes=limits.memory_nodes,
         bound=len(cpus) < len(available),
+        available=available,
     )
     page = os.sysconf("SC_PAGE_SIZE") if root.live else 4096 if cpu.arch == "x86_64" else None
     caches = read_caches(root, f"{CPU_FOLDER}/cpu{cpus[0]}")
@@ -90,3 +93,13 @@ def probe(
     slurm = environ.get("SLURM_CPUS_PER_TASK", "")
     granted = int(slurm) if re.fullmatch(r"[0-9]{1,6}", slurm) else 0
     return machine._replace(cpu=cpu, budget=machine.budget._replace(scheduler_cpus=granted or None))
+
+
+def environment_at_start() -> dict[str, str] | None:
+    """As the kernel handed it over, before any code of this process could change it."""
+    try:
+        with open("/proc/self/environ", "rb") as file:
+            pairs = (os.fsdecode(each).partition("=") for each in file.read().split(b"\0"))
+    except OSError:
+        return None
+    return {name: value for name, equals, value in reversed(list(pairs)) if name and equals}

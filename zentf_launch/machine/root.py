@@ -1,19 +1,36 @@
-"""A tree holding proc/ and sys/: this machine, a folder or an archive. Reads never raise."""
+"""A tree holding proc/ and sys/: this machine, a folder or an archive.
+
+What cannot be read is empty. Only a capture past the limits raises.
+"""
 
 import os
-import posixpath
 import re
 
 from ..errors import LaunchError
 from .cpulist import Cpus, parse_list, parse_mask
 
-_LARGEST_FILE = 1 << 22
+FORMAT = 1
+LARGEST_FILE = 1 << 22
+# The kernel's limit.
+MOST_CPUS = 8192
+# In bytes and CPU numbers: ten times what the largest machine takes.
+_MOST_READ = 8_000_000
+
+
+def refusal(sysroot: str, cause: str) -> LaunchError:
+    return LaunchError(f"--sysroot {sysroot} {cause}; make one with zentf-info --capture FILE")
 
 
 class Root:
     def __init__(self, folder: str | None = None) -> None:
         self.live = folder is None
         self._folder = (folder or "").rstrip("/")
+        self._read = 0
+
+    def _count(self, amount: int) -> None:
+        self._read += amount
+        if self._read > _MOST_READ and not self.live:
+            raise refusal(self._folder, "describes more than any machine holds")
 
     def _bytes(self, path: str, limit: int) -> bytes:
         descriptor = os.open(f"{self._folder}/{path}", os.O_RDONLY | getattr(os, "O_NONBLOCK", 0))
@@ -28,11 +45,12 @@ class Root:
     def _names(self, path: str) -> list[str]:
         return os.listdir(f"{self._folder}/{path}")
 
-    def text(self, path: str, limit: int = _LARGEST_FILE) -> str:
+    def text(self, path: str, limit: int = LARGEST_FILE) -> str:
         try:
             data = self._bytes(path, limit)
         except (OSError, KeyError, ValueError):
             return ""
+        self._count(len(data))
         # Some kernels end a sysfs file with a NUL after the newline.
         return data.decode(errors="replace").strip("\0 \t\r\n")
 
@@ -47,53 +65,24 @@ class Root:
         except (OSError, KeyError):
             return []
         tails = (name[len(prefix) :] for name in names if name.startswith(prefix))
-        return sorted(int(tail) for tail in tails if tail.isdecimal())
+        numbers = (int(tail) for tail in tails if tail.isdecimal() and len(tail) < 10)
+        return list(self._within_limit(tuple(sorted(numbers))))
+
+    def _within_limit(self, cpus: Cpus) -> Cpus:
+        if len(cpus) > MOST_CPUS and not self.live:
+            raise refusal(self._folder, f"lists more than {MOST_CPUS} CPUs")
+        return cpus
 
     def cpus(self, list_path: str, mask_path: str | None = None) -> Cpus:
         """Old kernels offer only the mask."""
         for path, parse in ((list_path, parse_list), (mask_path, parse_mask)):
             try:
                 if path and (found := parse(self.text(path))):
-                    return found
+                    self._count(len(found))
+                    return self._within_limit(found)
             except ValueError:
                 continue
         return ()
-
-
-class ArchiveRoot(Root):
-    """Read in memory: nothing from somebody's bug report is unpacked to disk."""
-
-    def __init__(self, file: str) -> None:
-        import tarfile
-        import zlib
-
-        super().__init__(file)
-        self._files: dict[str, bytes] = {}
-        self._folders: dict[str, set[str]] = {}
-        try:
-            with tarfile.open(file) as archive:
-                for member in archive:
-                    path = posixpath.normpath(member.name).lstrip("/")
-                    if member.isfile() and (stream := archive.extractfile(member)):
-                        self._files[path] = stream.read(_LARGEST_FILE)
-                    elif member.islnk():
-                        self._files[path] = self._files.get(
-                            posixpath.normpath(member.linkname), b""
-                        )
-                    while path:
-                        path, name = posixpath.split(path)
-                        self._folders.setdefault(path, set()).add(name)
-        except (OSError, EOFError, tarfile.TarError, zlib.error) as error:
-            raise LaunchError(
-                f"--sysroot {file} is not a readable capture; "
-                "make one with zentf-info --capture FILE"
-            ) from error
-
-    def _bytes(self, path: str, limit: int) -> bytes:
-        return self._files[posixpath.normpath(path)][:limit]
-
-    def _names(self, path: str) -> list[str]:
-        return list(self._folders[path])
 
 
 def open_root(sysroot: str | None) -> Root:
@@ -101,4 +90,12 @@ def open_root(sysroot: str | None) -> Root:
         return Root()
     if not os.path.exists(sysroot):
         raise LaunchError(f"--sysroot {sysroot} does not exist; name a folder or a capture")
-    return Root(sysroot) if os.path.isdir(sysroot) else ArchiveRoot(sysroot)
+    from .archive import ArchiveRoot
+
+    root = Root(sysroot) if os.path.isdir(sysroot) else ArchiveRoot(sysroot)
+    if (found := root.text("zentf/format")[:20]) not in ("", str(FORMAT)):
+        raise LaunchError(
+            f"--sysroot {sysroot} has format {found}, but this release reads {FORMAT}; "
+            "upgrade zentf-launch"
+        )
+    return root

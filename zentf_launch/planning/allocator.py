@@ -10,13 +10,14 @@ from .request import Request
 from .settings import Settings
 from .stack import Stack
 
-# By default glibc hands every large tensor back to the kernel, and faults it in again page by page.
+# By default glibc hands most tensors back to the kernel, and faults them in again page by page.
 _TUNABLES = {
     "glibc.malloc.hugetlb": 1,
-    "glibc.malloc.mmap_threshold": 1 << 30,
-    "glibc.malloc.trim_threshold": 1 << 32,
+    # The most that glibc 2.34 and older accept. Larger blocks go back as soon as they are freed.
+    "glibc.malloc.mmap_threshold": 1 << 25,
+    "glibc.malloc.trim_threshold": 1 << 27,
     "glibc.malloc.top_pad": 1 << 26,
-    # Nothing is trimmed, so every arena would grow to the largest working set.
+    # With that padding a thread's arena never shrinks, so each would grow to the largest need.
     "glibc.malloc.arena_max": 4,
 }
 _TIGHT_MEMORY = 1 << 30
@@ -62,7 +63,7 @@ def set_allocator(
     tuned: tuple[str, str] | None,
 ) -> None:
     preloaded = settings.environ.get("LD_PRELOAD", "")
-    name, reason = "glibc", "freed tensors are reused, on huge pages, without page faults"
+    name, reason = "glibc", "freed blocks under 32 MiB are reused without page faults"
     if request.allocator not in (None, "auto"):
         name, reason = request.allocator or "", "--allocator"
     elif machine.system != "linux" or "malloc" in preloaded:

@@ -10,6 +10,8 @@ from .ranks import Rank
 from .request import Request
 
 _BYTES_PER_INSTANCE = 2 << 30
+# Under srun, the CPUs outside a mask belong to other jobs.
+_UNBINDING = {"mpirun": "give it --bind-to none", "torchrun": "drop its --numa-binding"}
 
 
 class Share(NamedTuple):
@@ -64,6 +66,38 @@ def _split(machine: Machine, cores: Cores, count: int, warnings: list[str]) -> l
     return divide(machine.topology, cores, count)
 
 
+def _limit_of_rank(machine: Machine, rank: Rank) -> int | None:
+    """A quota is for the whole host, and the scheduler's count for each task."""
+    budget = machine.budget
+    totals = (budget.quota, budget.scheduler_cpus and budget.scheduler_cpus * rank.tasks)
+    return min((max(1, int(total) // rank.local_size) for total in totals if total), default=None)
+
+
+def _ranks_on_this_mask(machine: Machine, rank: Rank) -> int | None:
+    """If the starter has bound this rank. It spreads ranks evenly over masks of one size."""
+    budget, topology = machine.budget, machine.topology
+    if rank.starter == "srun" and len(budget.cpus) <= (budget.scheduler_cpus or 0):
+        return 1
+    if rank.starter == "zentf-run":
+        return 1 if budget.bound else None
+    domains = (*topology.sockets, *(cpus for _, cpus in topology.nodes))
+    # torchrun binds only to these, so any other mask is one that all its ranks inherited.
+    if not budget.bound or (rank.starter == "torchrun" and budget.cpus not in domains):
+        return None
+    masks = round(len(budget.available or topology.online) / len(budget.cpus))
+    return -(-rank.local_size // masks) if masks > 1 else None
+
+
+def _idle_warning(machine: Machine, rank: Rank, cores: int, limit: int | None) -> list[str]:
+    everything = machine.topology.cores_within(machine.budget.available or machine.topology.online)
+    fair = min(len(everything) // rank.local_size, limit or len(everything))
+    text = (
+        f"{rank.starter} bound each rank to {cores} core(s) where its share is {fair}, so most of "
+        f"the machine is idle; {_UNBINDING[rank.starter]}"
+    )
+    return [text] if fair >= 2 * cores else []
+
+
 def place(
     machine: Machine,
     request: Request,
@@ -79,16 +113,18 @@ def place(
         "one for each allowed CPU (--smt)" if request.smt else "one for each allowed physical core"
     )
 
-    if rank and rank.local_size > 1:
-        # torchrun never binds, so a mask seen under it is common to all the ranks.
-        bound = budget.bound and rank.starter != "torchrun" and not pinned
-        bound = bound or (rank.starter == "srun" and len(cpus) <= (budget.scheduler_cpus or 0))
-        if budget.quota:
-            limit = min(limit or 1, max(1, int(budget.quota) // rank.local_size))
-        if budget.scheduler_cpus and rank.starter != "srun":
-            limit = min(limit or 1, max(1, budget.scheduler_cpus // rank.local_size))
+    limit_why = None
+    if rank:
+        limit = _limit_of_rank(machine, rank)
+        sharers = None if pinned else _ranks_on_this_mask(machine, rank)
         only_quota = budget.quota is not None and budget.quota < len(cores) and not pinned
-        if not bound and not only_quota:
+        if sharers == 1 and rank.world == 0 and rank.starter in _UNBINDING:
+            warnings += _idle_warning(machine, rank, len(cores), limit)
+        elif sharers and sharers > 1:
+            # Which of them this one is depends on the starter's mapping, so nothing is pinned.
+            limit = min(limit or len(cpus), max(1, len(cpus if request.smt else cores) // sharers))
+            limit_why = f"its share of the CPUs that {rank.starter} bound {sharers} ranks to"
+        elif not sharers and not only_quota and rank.local_size > 1:
             parts = _split(machine, cores, min(rank.local_size, len(cpus)), warnings)
             cores, pinned = parts[rank.local % len(parts)], True
             why += f" in local rank {rank.local}'s share under {rank.starter}"
@@ -135,7 +171,9 @@ def place(
         if limit:
             capacity = min(capacity, max(1, (limit + count - 1 - index) // count))
         wanted = len(own) if request.smt else len(part)
-        reason = why if wanted <= capacity else f"its share of the limit of {limit} CPU(s)"
+        reason = (
+            why if wanted <= capacity else limit_why or f"its share of the limit of {limit} CPU(s)"
+        )
         nodes = _memory_nodes(machine, own) if pinned else ()
         shares.append(Share(own, pinned, min(wanted, capacity), capacity, reason, nodes))
     return shares

@@ -27,6 +27,7 @@ from .stack import Stack
 from .threads import set_openmp, set_threads
 from .tuned import Tuned, launch_facts
 from .vendor import set_vendor
+from .workers import Workers, server_workers
 
 
 class _Planner:
@@ -75,6 +76,14 @@ class _Planner:
             )
         return Tuned(table, facts, self.program, self.backend.value, switch_backend)
 
+    def _workers(self) -> Workers | None:
+        if self.request.workers:
+            return Workers(self.request.workers, "--workers")
+        found = server_workers(self.program.argv, self.environ)
+        return found or (
+            Workers(*self.tuned.values["workers"]) if self.tuned.value("workers") else None
+        )
+
     def _hook_options(self) -> dict[str, Any]:
         request, tuned, cpu = self.request, self.tuned, self.machine.cpu
         amp = self.precision.value == "amp"
@@ -112,7 +121,7 @@ class _Planner:
         )
         hooked = request.language == "python" and not self.program.hook_blocked_by
         set_backend(settings, self.backend, self.precision, hooked)
-        set_threads(settings, share, request, tuned, zentf)
+        set_threads(settings, share, request, tuned, zentf, self._workers(), self.rank)
         if zentf:
             zendnn.set_matmul(settings, plugin, request, amp, tuned.get("algo"))
             set_openmp(settings, self.machine.budget.quota is not None, request.omp_runtime)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from ..machine.cpulist import Cpus
-from .settings import RECORD, users_environment
+from .settings import RECORD, is_service_link, users_environment
 
 # Options that must not make an instance's own children multiply or re-pin themselves.
 _NOT_INHERITED = (
@@ -33,7 +33,9 @@ class Instance(NamedTuple):
         """The whole environment of the program, for a launcher started in `environ`."""
         dropped = {*self.unset, *(f"ZENTF_RUN_{name}" for name in _NOT_INHERITED)}
         kept = {
-            name: value for name, value in users_environment(environ).items() if name not in dropped
+            name: value
+            for name, value in users_environment(environ).items()
+            if name not in dropped or is_service_link(name, value)
         }
         return kept | self.env | {RECORD: self.record}
 

@@ -1,8 +1,11 @@
 """This process's place among the copies that mpirun, srun or torchrun started."""
 
+import itertools
 import re
 from collections.abc import Mapping
 from typing import NamedTuple
+
+MOST_HOSTS = 100_000
 
 
 class Rank(NamedTuple):
@@ -11,6 +14,8 @@ class Rank(NamedTuple):
     local_size: int
     world: int
     world_size: int
+    # How many of Slurm's tasks the local ranks were given, each with SLURM_CPUS_PER_TASK.
+    tasks: int = 1
 
 
 # Innermost first: torchrun and mpirun are often themselves started inside a Slurm job.
@@ -30,14 +35,27 @@ def number(environ: Mapping[str, str], name: str) -> int | None:
     return int(text) if re.fullmatch(r"[0-9]{1,6}", text) else None
 
 
+def _counts(text: str) -> list[int]:
+    """One for each node, from a form like `2(x3),1`."""
+    runs = re.findall(r"([0-9]{1,6})(?:\(x([0-9]{1,5})\))?", text)
+    counts = (int(count) for count, repeat in runs for _ in range(int(repeat or 1)))
+    return list(itertools.islice(counts, MOST_HOSTS))
+
+
 def slurm_tasks(environ: Mapping[str, str]) -> list[int]:
-    """Tasks on each node of this step, from a form like `2(x3),1`."""
+    """Tasks on each node of this step."""
     text = environ.get("SLURM_STEP_TASKS_PER_NODE", "")
     # A batch script has the job's counts too, but it is one process and no step.
     if not text and number(environ, "SLURM_STEP_ID") is not None:
         text = environ.get("SLURM_TASKS_PER_NODE", "")
-    runs = re.findall(r"([0-9]{1,6})(?:\(x([0-9]{1,5})\))?", text)
-    return [int(tasks) for tasks, repeat in runs for _ in range(int(repeat or 1))]
+    return _counts(text)
+
+
+def _tasks_under_mpirun(environ: Mapping[str, str]) -> int:
+    """It gives a slot to each of the job's tasks. Its daemons' own step hides their number."""
+    each = number(environ, "SLURM_CPUS_PER_TASK") or 1
+    by_cpus = [cpus // each for cpus in _counts(environ.get("SLURM_JOB_CPUS_PER_NODE", ""))]
+    return max([1, *_counts(environ.get("SLURM_TASKS_PER_NODE", "")), *by_cpus])
 
 
 def find_rank(environ: Mapping[str, str]) -> Rank | None:
@@ -50,9 +68,11 @@ def find_rank(environ: Mapping[str, str]) -> Rank | None:
                 local_size,
                 local if world is None else world,
                 world_size or local_size,
+                min(_tasks_under_mpirun(environ), local_size) if starter == "mpirun" else 1,
             )
     tasks, node = slurm_tasks(environ), number(environ, "SLURM_NODEID") or 0
     local = number(environ, "SLURM_LOCALID")
     if local is not None and node < len(tasks) and local < tasks[node]:
-        return Rank("srun", local, tasks[node], number(environ, "SLURM_PROCID") or 0, sum(tasks))
+        world = number(environ, "SLURM_PROCID") or 0
+        return Rank("srun", local, tasks[node], world, sum(tasks), tasks[node])
     return None

@@ -11,6 +11,11 @@ def is_true(text: str | None) -> bool | None:
     return {"1": True, "true": True, "0": False, "false": False}.get((text or "").lower())
 
 
+def is_service_link(name: str, value: str) -> bool:
+    """Kubernetes sets NAME_PORT for each Service, and one may well be named zentf-run."""
+    return name.endswith("_PORT") and value.startswith(("tcp://", "udp://", "sctp://"))
+
+
 def users_environment(environ: Mapping[str, str]) -> dict[str, str]:
     """`environ` as it was before any launcher above this one changed it."""
     restored = dict(environ)

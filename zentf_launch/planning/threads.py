@@ -1,14 +1,36 @@
 """Thread pools and OpenMP."""
 
 import re
+from functools import partial
 
 from .libraries import contains
 from .placement import Share
+from .ranks import Rank
 from .request import Request
 from .settings import Settings
+from .workers import Workers
 
 BARRIERS = [f"KMP_{kind}_BARRIER_PATTERN" for kind in ("FORKJOIN", "PLAIN", "REDUCTION")]
+# As in pools.py, which the launch does not import.
+DIVISIBLE = "ZENTF_LAUNCH_THREADS"
+_OPENMP, _INTER_OP = "OMP_NUM_THREADS", "TF_NUM_INTEROP_THREADS"
 _FEWEST_INTER_OP = 2
+_HANGS = "with 1, a py_function that calls a tf.function hangs"
+_TOO_MANY = "asks for more threads than the {} CPU(s) available"
+
+
+def _harm(share: Share, name: str, theirs: str) -> str | None:
+    # OpenMP takes a list, for nested teams. TensorFlow takes whatever it cannot read for 0.
+    pattern = r"\s*([0-9]{1,9})(?:,[0-9,]+)?\s*" if name == _OPENMP else r"\s*([0-9]{1,9})\s*"
+    found = re.fullmatch(pattern, theirs)
+    if name == _INTER_OP and (theirs == "-1" or (found and 0 < int(found[1]) <= _FEWEST_INTER_OP)):
+        return f"is too few: {_HANGS}" if found and int(found[1]) == 1 else None
+    if found and int(found[1]):
+        too_many = int(found[1]) > share.capacity
+        return _TOO_MANY.format(share.capacity) if too_many else None
+    if len(share.cpus) > share.capacity and re.fullmatch(r"[0-9,\s]+", theirs):
+        return f"means every CPU, and so {_TOO_MANY.format(share.capacity)}"
+    return None if found else "is not a number of threads"
 
 
 def set_threads(
@@ -17,40 +39,48 @@ def set_threads(
     request: Request,
     tuned: dict[str, tuple[int, str]],
     zentf: bool,
+    workers: Workers | None = None,
+    rank: Rank | None = None,
 ) -> None:
-    def harm(theirs: str) -> str | None:
-        found = re.fullmatch(r"\s*([0-9]{1,9})(,[0-9,]+)?\s*", theirs)
-        if not found:
-            return "is not a number of threads"
-        return (
-            f"asks for more threads than the {share.capacity} CPU(s) available"
-            if int(found[1]) > share.capacity
-            else None
-        )
+    chosen = {}
+
+    def offer(name: str, value: int, reason: str) -> None:
+        settings.offer(name, value, reason, partial(_harm, share, name))
+        if settings.inherited(name) is None:
+            chosen[name] = value
 
     threads, reason = share.threads, share.reason
     if "threads" in tuned and tuned["threads"][0] <= share.capacity:
         threads, reason = tuned["threads"]
-    for name in ("TF_NUM_INTRAOP_THREADS", "OMP_NUM_THREADS"):
+    if workers and workers.processes > 1:
+        reason = f"{threads} thread(s), shared by {workers.processes} workers ({workers.source})"
+        threads = max(1, threads // workers.processes)
+    by_torchrun = rank and rank.starter == "torchrun" and rank.local_size > 1
+    for name in ("TF_NUM_INTRAOP_THREADS", _OPENMP):
         if request.threads:
             settings.force(name, request.threads, "--threads")
+        elif name == _OPENMP and by_torchrun and settings.inherited(name) == "1":
+            settings.force(name, threads, "in place of torchrun's own 1; --threads 1 keeps that")
         else:
-            settings.offer(name, threads, reason, harm)
+            offer(name, threads, reason)
     if request.threads and request.threads > share.capacity:
-        settings.warnings.append(f"--threads {request.threads} {harm(str(request.threads))}")
+        settings.warnings.append(f"--threads {request.threads} {_TOO_MANY.format(share.capacity)}")
     inter_op, reason = request.threads or threads, "independent ops may use the whole budget"
     if zentf:
         inter_op, reason = _FEWEST_INTER_OP, "few, as each starts an OpenMP team of its own"
     elif inter_op < _FEWEST_INTER_OP:
-        inter_op, reason = _FEWEST_INTER_OP, "with 1, a py_function that calls a tf.function hangs"
+        inter_op, reason = _FEWEST_INTER_OP, _HANGS
     if request.inter_op:
-        settings.force("TF_NUM_INTEROP_THREADS", request.inter_op, "--inter-op")
+        settings.force(_INTER_OP, request.inter_op, "--inter-op")
     else:
-        settings.offer(
-            "TF_NUM_INTEROP_THREADS",
-            *tuned.get("inter_op", (inter_op, reason)),
-            lambda theirs: None if theirs in ("-1", str(_FEWEST_INTER_OP)) else harm(theirs),
+        offer(_INTER_OP, *tuned.get("inter_op", (inter_op, reason)))
+    if request.inter_op == 1:
+        settings.warnings.append(
+            f"--inter-op 1 is too few: {_HANGS}; give 2 if the program has one"
         )
+    if request.language == "python" and chosen and not (workers or request.threads):
+        planned = " ".join(f"{name}={value}" for name, value in chosen.items())
+        settings.force(DIVISIBLE, planned, "a pool of worker processes divides these")
 
 
 def set_openmp(settings: Settings, under_quota: bool, omp_runtime: str | None) -> None:

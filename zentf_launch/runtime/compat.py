@@ -82,6 +82,8 @@ _ATTRIBUTES = {
 SESSION_EXTEND = "_extend_graph"
 SESSION_HANDLE = "_session"
 ERROR_MESSAGE = "_message"
+# Every eager op passes through one of these. Each with the place of the op's name.
+OP_ENTRIES = {"TFE_Py_FastPathExecute": 1, "TFE_Py_Execute": 2, "TFE_Py_ExecuteCancelable": 2}
 MASK = "_keras_mask"
 DISPATCH = "_async_dispatch"
 # The generator of an epoch's steps, in newer and in older releases of Keras 3.
@@ -137,6 +139,12 @@ def trace_of_call(function: Any, args: Any, kwargs: Any) -> tuple[Any, list[Any]
     trace = __getattr__("trace_function")(bound.args, bound.kwargs, config)
     taken = trace.function_type.unpack_inputs(trace.function_type.bind(*bound.args, **bound.kwargs))
     return trace, taken
+
+
+def has_run() -> bool:
+    """Whether TensorFlow has started its threads."""
+    context = __getattr__("context").context_safe()
+    return bool(context and context._initialized)
 
 
 def is_legacy(keras: Any) -> bool:

@@ -17,10 +17,13 @@ import numpy as np
 from . import compat
 
 _ALIGNMENT, _HEADER_BYTES, _MOST_DIMENSIONS = 64, 128, 8
-# DLManagedTensor: data, device, rank, dtype, shape, strides, offset, owner, deleter. Then the shape.
+# DLManagedTensor: data, device, rank, dtype, shape, strides, offset, owner, deleter; then sizes.
 _HEADERS = [struct.Struct(f"PiiiBBHPPQPP{rank}q") for rank in range(_MOST_DIMENSIONS + 1)]
 _SHAPE_AT, _CPU, _CAPSULE = _HEADERS[0].size, 1, b"dltensor"
-_CODES = {np.dtype(name): (code, np.dtype(name).itemsize * 8) for name, code in {"float32": 2, "float64": 2, "int32": 0, "int64": 0}.items()}
+_CODES = {
+    np.dtype(name): (code, np.dtype(name).itemsize * 8)
+    for name, code in {"float32": 2, "float64": 2, "int32": 0, "int64": 0}.items()
+}
 
 
 def _converted(array: Any) -> Any:

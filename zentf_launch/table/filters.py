@@ -10,19 +10,29 @@ from ..errors import LaunchError, nearest
 from ..kernels.conditions import holds
 from .parameters import Parser, choice, normal_key
 
+_MOST_BRACKETS = 32
+
 
 @cache
 def comparisons(text: str) -> tuple[tuple[str, int], ...]:
     """`16`, `<=16` or several that must all hold, as in `>=2 <=64`."""
-    one = r"\s*(<=|>=|!=|==|<|>|=)?\s*([0-9]{1,12})(?![0-9])\s*"
-    if not re.fullmatch(f"(?:{one})+", text):
+    # No space can be matched in two ways, or a mismatch would take exponential time.
+    one = r"(?:(<=|>=|!=|==|<|>|=)\s*)?([0-9]{1,12})(?![0-9])\s*"
+    if not re.fullmatch(f"(?:{one})+", text.lstrip()):
         raise ValueError("a whole number, or comparisons with < <= > >= != =, such as '>=2 <=64'")
     found = re.findall(one, text)
     return tuple((sign if sign not in ("", "==") else "=", int(bound)) for sign, bound in found)
 
 
+def _program(text: str) -> str:
+    # fnmatch takes quadratic time over brackets.
+    if "\0" in text or text.count("[") > _MOST_BRACKETS:
+        raise ValueError(f"a name or pattern with no NUL, and at most {_MOST_BRACKETS} brackets")
+    return text
+
+
 def _pattern(text: str) -> str:
-    return text.strip().lower()
+    return _program(text).strip().lower()
 
 
 def _dtype(text: str) -> str:
@@ -52,7 +62,7 @@ LAUNCH_FILTERS: dict[str, Parser] = {
     "zentf": _pattern,
     "backend": choice("zentf", "onednn", "eigen"),
     "precision": choice("fp32", "amp", "bf16"),
-    "program": str,
+    "program": _program,
 }
 PRODUCT_FILTERS: dict[str, Parser] = {
     "direction": choice("inference", "training"),

@@ -8,12 +8,14 @@ from typing import Any, NamedTuple
 
 from ..errors import LaunchError, nearest
 from .filters import PRODUCT_FILTERS, parse_filter
+from .limits import excess
 from .parameters import normal_key, parse_setting
 
 FORMAT = 1
 LARGEST_BYTES = 10_000_000
 BUILT_IN = os.path.join(os.path.dirname(__file__), "builtin.toml")
 BESIDE_SCRIPT = "zentf-table.toml"
+_LONGEST_VALUE = 4096
 _ENTRY_KEYS = ("name", "source", "match", "set")
 
 
@@ -59,7 +61,9 @@ def _section(raw: Any, title: str, parse: Callable[[str, str], dict[str, Any]]) 
     for key, value in raw.items():
         if isinstance(value, dict | list):
             raise LaunchError(f"{title}.{key} must be one text, number or boolean")
-        found |= parse(key, str(value))
+        if len(text := str(value)) > _LONGEST_VALUE or len(key) > _LONGEST_VALUE:
+            raise LaunchError(f"{title}.{key[:40]} is over {_LONGEST_VALUE} characters; shorten it")
+        found |= parse(key, text)
     return found
 
 
@@ -94,12 +98,16 @@ def parse_table(text: str, file: str) -> list[Entry]:
     else:
         import tomli as tomllib
 
+    if problem := excess(text):
+        raise LaunchError(f"table {file}: {problem}; trim it or pass --no-table")
     try:
         # Floats stay text, or version 2.20 would become 2.2.
         document = tomllib.loads(text, parse_float=str)
     except (ValueError, RecursionError) as error:
         raise LaunchError(f"table {file}: {error}; mend it or pass --no-table") from None
-    version = next((str(v).strip() for k, v in document.items() if normal_key(k) == "format"), None)
+    version = next(
+        (str(v).strip()[:20] for k, v in document.items() if normal_key(k) == "format"), None
+    )
     if document and version not in (str(FORMAT), f"{FORMAT}.0"):
         newer = version and version.isdecimal() and int(version) > FORMAT
         step = "upgrade zentf-launch" if newer else f"begin the file with format = {FORMAT}"

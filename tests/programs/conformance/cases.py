@@ -39,7 +39,8 @@ each(
 )
 each(
     """Add AddV2 Sub Mul RealDiv DivNoNan MulNoNan FloorDiv FloorMod Pow Atan2 SquaredDifference
-    Maximum Minimum Equal NotEqual Greater GreaterEqual Less LessEqual LogicalAnd LogicalOr BitwiseAnd
+    Maximum Minimum Equal NotEqual Greater GreaterEqual Less LessEqual LogicalAnd LogicalOr
+    BitwiseAnd
     ReciprocalGrad SqrtGrad RsqrtGrad TanhGrad SigmoidGrad ReluGrad Relu6Grad LeakyReluGrad EluGrad
     SeluGrad SoftmaxCrossEntropyWithLogits""",
     [M, M],

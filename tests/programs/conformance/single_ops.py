@@ -74,7 +74,9 @@ def check(engine, table, only):
                 if (function, dtype) in done:
                     continue
                 done.add((function, dtype))
-                for kind, trial, inputs in _trials(engine, function, operands, "float32" if dtype == "variant" else dtype):
+                for kind, trial, inputs in _trials(
+                    engine, function, operands, "float32" if dtype == "variant" else dtype
+                ):
                     answered, difference = trial.run(inputs)
                     if answered:
                         proven |= {(node.op, dtype_of(node) or dtype) for node in trial.taken}

@@ -1,4 +1,4 @@
-"""Sleeps until TensorFlow is imported, then wakes the runtime.
+"""Sleeps until TensorFlow or a process pool is imported, then wakes the runtime.
 
 The runtime is loaded by path under a private name, so the target environment need not have
 zentf-launch installed, and may have another release of it.
@@ -16,18 +16,24 @@ if TYPE_CHECKING:
 _PACKAGE = "_zentf_launch"
 _FOLDER = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
 _WATCHED = {"tensorflow.python.framework.load_library", "tensorflow", "keras", "tf_keras"}
+_POOLS = ("multiprocessing.process", "gunicorn.arbiter")
+_WATCHED.update(_POOLS)
 
 
-def runtime() -> Any:
+def _load(name: str) -> Any:
     if _PACKAGE not in sys.modules:
         package = sys.modules[_PACKAGE] = type(sys)(_PACKAGE)
         package.__path__ = [_FOLDER]
-    return __import__(f"{_PACKAGE}.runtime", fromlist=["imported"])
+    return __import__(f"{_PACKAGE}.{name}", fromlist=["imported"])
+
+
+def runtime() -> Any:
+    return _load("runtime")
 
 
 def _wake(module: Any) -> None:
     try:
-        runtime().imported(module)
+        _load("pools" if module.__name__ in _POOLS else "runtime").imported(module)
     except Exception as error:
         _WATCHED.clear()
         print(

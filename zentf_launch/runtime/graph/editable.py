@@ -198,7 +198,10 @@ class Graph:
             return []
         if any(name in function.cached_definition.attr for name in _NEVER_INLINED):
             return []
-        if "api_implements" in function.cached_definition.attr and effects.device_of(function) != b"CPU":
+        if (
+            "api_implements" in function.cached_definition.attr
+            and effects.device_of(function) != b"CPU"
+        ):
             return []
         self.inlined.append(function)
         body, outputs = self._splice(function.graph, call.inputs, call)

@@ -43,6 +43,7 @@ class Installer:
             )
         self._catches_functions = self._install("functions")
         if self._catches_functions:
+            self._install("forks")
             if holds_weights:
                 self._install("writes")
             if config.kernels != "off":

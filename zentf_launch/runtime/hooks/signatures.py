@@ -28,7 +28,9 @@ class _Route:
     def __init__(self, trace: Any, given: list[Any], taken: list[Any]) -> None:
         self._trace = weakref.ref(trace)
         pairs = enumerate(zip(given, taken, strict=True))
-        self._arrays = [(at, b.dtype.as_numpy_dtype) for at, (a, b) in pairs if type(a) is np.ndarray]
+        self._arrays = [
+            (at, b.dtype.as_numpy_dtype) for at, (a, b) in pairs if type(a) is np.ndarray
+        ]
         self._pack = packer(trace.structured_outputs)
         self.name = compat.atomic_of(trace).name
 

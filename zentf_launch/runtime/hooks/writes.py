@@ -46,10 +46,10 @@ def _watching(execute: Callable[..., Any], name_at: int) -> Callable[..., Any]:
 
 
 def install(config: Config) -> None:
-    """Every eager op passes through one of these."""
     compat.require("text_of", "op_definition")
-    entries = {"TFE_Py_FastPathExecute": 1, "TFE_Py_Execute": 2, "TFE_Py_ExecuteCancelable": 2}
     module = compat.pywrap_tfe
-    for name, wrapper in [(n, _watching(getattr(module, n), at)) for n, at in entries.items()]:
+    for name, wrapper in [
+        (n, _watching(getattr(module, n), at)) for n, at in compat.OP_ENTRIES.items()
+    ]:
         setattr(module, name, wrapper)
     weights.trust(True)

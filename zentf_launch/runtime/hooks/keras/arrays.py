@@ -52,7 +52,7 @@ def _feeding(original: Callable[..., None], keras: Any) -> Callable[..., None]:
 
 
 def _trace_for_any_size(spec: Any) -> None:
-    """Keras would trace the step for full batches, and again for the last. One trace serves both."""
+    """Keras would trace the step for full batches, and again for the last. One serves both."""
     model, step = running()
     function, data = compat.step_function_of(model, step, spec)
     if not function.experimental_get_tracing_count() and is_library_alone(model):

@@ -48,9 +48,7 @@ class Attributes:
             if kind.__module__.startswith(_UNREAD):
                 continue
             self._views.append(vars(kind).values())
-            self.essence += (
-                value for name, value in vars(kind).items() if name != "__slotnames__"
-            )
+            self.essence += (value for name, value in vars(kind).items() if name != "__slotnames__")
         self._values = list(itertools.chain.from_iterable(self._views))
 
     def _enter(self, value: Any) -> list[Any]:

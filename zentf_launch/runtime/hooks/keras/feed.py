@@ -81,7 +81,9 @@ class Batches:
 
     def __init__(self, arrays: Any, size: int, orders: Iterable[Any] = (None,)) -> None:
         self._tensors = [
-            tensor_of(x) if type(x) is np.ndarray and x.dtype.kind == "f" else tf.convert_to_tensor(x)
+            tensor_of(x)
+            if type(x) is np.ndarray and x.dtype.kind == "f"
+            else tf.convert_to_tensor(x)
             for x in tf.nest.flatten(arrays)
         ]
         self.rows, self.size, self.orders = compat.shape_of(self._tensors[0])[0], size, orders
