@@ -5,6 +5,7 @@ import importlib
 import time
 
 import keras
+import numpy as np
 
 
 def main() -> None:
@@ -17,15 +18,13 @@ def main() -> None:
     train = importlib.import_module(f"{__package__}.train" if __package__ else "train")
     model = keras.saving.load_model(args.model) if args.model else train.trained(epochs=5)
     _, _, images, labels = train.digits()
-    model.predict_on_batch(images)
     start = time.perf_counter()
-    read = model.predict_on_batch(images).argmax(1)
+    # One at a time, as a service would get them.
+    read = np.array([model.predict(image[None], verbose=0).argmax() for image in images])
     seconds = time.perf_counter() - start
     print("written:", *labels[:20])
     print("read:   ", *read[:20])
-    print(
-        f"accuracy: {(read == labels).mean():.4f} on {len(labels)} digits in {seconds * 1e3:.1f} ms"
-    )
+    print(f"accuracy: {(read == labels).mean():.4f} on {len(labels)} digits in {seconds:.2f} s")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Runs the tests of tests/inside, which need the hook in their own process."""
 
 import importlib.util
+import re
 
 import pytest
 from support import REPOSITORY, run
@@ -22,3 +23,37 @@ def passes(name, *flags, python=(), **env):
 @pytest.mark.parametrize("name", ["model_calls", "array_loops"])
 def test_keras(name, package):
     assert passes(name, KERAS_PACKAGES=package)
+
+
+def test_openvino_is_a_good_guest():
+    assert passes(
+        "guest", "--engine", "openvino", "--jit", "off", KERAS_PACKAGES=" ".join(PACKAGES)
+    )
+
+
+def test_compiled_functions():
+    assert passes(
+        "functions", "--jit", "on", "--engine", "tensorflow", KERAS_PACKAGES=" ".join(PACKAGES)
+    )
+
+
+def test_determinism_turns_the_races_off():
+    code = """
+import tensorflow as tf
+tf.config.experimental.enable_op_determinism()
+weights = tf.Variable(tf.ones((9, 9)))
+function = tf.function(lambda x: tf.tanh(x @ weights))
+print(len({function(tf.eye(9)).numpy().tobytes() for _ in range(300)}))
+"""
+    done = run("zentf-run", "-v", "-c", code, env={"ZENTF_LAUNCH_PATIENCE": "0"})
+    assert (done.stdout, "asks for determinism" in done.stderr) == ("1\n", True)
+    assert "times the speed" not in done.stderr
+
+
+def test_private_names_stand_in_one_module():
+    sources = (REPOSITORY / "zentf_launch/runtime").rglob("*.py")
+    private = re.compile(
+        r"(from|import) (tensorflow\.|(tf_)?keras)|(?<!self)(?<!os)(?<!sys)\._[a-z]"
+    )
+    found = {path.name for path in sources if private.search(path.read_text())}
+    assert found == {"compat.py"}

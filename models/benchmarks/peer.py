@@ -1,4 +1,4 @@
-"""The same workload under OpenVINO, in fp32."""
+"""The same workload under OpenVINO."""
 
 import dataclasses
 import sys
@@ -11,7 +11,7 @@ from tensorflow.python.framework.convert_to_constants import convert_variables_t
 from .workload import Workload
 
 
-def with_openvino(workload: Workload) -> Workload:
+def with_openvino(workload: Workload, bf16: bool = False) -> Workload:
     # OpenVINO falls back to a stub that sends nothing when its telemetry cannot be imported.
     modules: dict[str, Any] = sys.modules
     modules["openvino_telemetry"] = None
@@ -30,7 +30,10 @@ def with_openvino(workload: Workload) -> Workload:
     )
     names = {"input": [x.name for x in frozen.inputs], "output": [x.name for x in frozen.outputs]}
     model = openvino.convert_model(frozen.graph.as_graph_def(), **names)
-    settings = {"INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY"}
+    settings = {
+        "INFERENCE_PRECISION_HINT": "bf16" if bf16 else "f32",
+        "PERFORMANCE_HINT": "LATENCY",
+    }
     request = openvino.Core().compile_model(model, "CPU", settings).create_infer_request()
 
     def infer(*inputs: Any) -> Any:

@@ -34,6 +34,13 @@ def _settling_calls() -> int:
     return int(runtime.settling_calls()) if runtime else 0
 
 
+def _calls() -> dict[tuple[str, str, str], int]:
+    """How often the hook has seen each function, with the engine that now runs it."""
+    runtime = sys.modules.get("_zentf_launch.runtime")
+    rows = runtime.report().calls if runtime else ()
+    return {(row.name, row.where, row.engine): row.count for row in rows}
+
+
 def _save(path: str, stages: dict[str, list[Any]]) -> None:
     arrays: dict[str, Any] = {
         f"{stage}_{index}": value.astype(np.float64)
@@ -45,9 +52,9 @@ def _save(path: str, stages: dict[str, list[Any]]) -> None:
 
 
 class Session:
-    def load(self, openvino: bool, **case: Any) -> dict[str, Any]:
+    def load(self, openvino: bool, bf16: bool = False, **case: Any) -> dict[str, Any]:
         self.source = load(**case)
-        self.prepare = with_openvino if openvino else lambda workload: workload
+        self.prepare = lambda each: with_openvino(each, bf16) if openvino else each
         self.workload = self.prepare(self.source)
         self.initial = [np.array(variable.numpy()) for variable in self.source.state]
         self.first = [value.copy() for value in self.workload.run()]
@@ -63,8 +70,11 @@ class Session:
 
     def time(self, seconds: float) -> dict[str, Any]:
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        before, found = _calls(), samples(self.workload.run, seconds)
+        engines = (row[2] for row, count in _calls().items() if count != before.get(row))
         return {
-            "samples": samples(self.workload.run, seconds),
+            "samples": found,
+            "engine": next(engines, None),
             "peak_bytes": peak * (1 if sys.platform == "darwin" else 1024),
         }
 

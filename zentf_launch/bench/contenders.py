@@ -14,7 +14,9 @@ from ..planning.request import Request
 from ..planning.settings import Settings, users_environment
 from ..planning.stack import Stack
 
-BASELINE = "plain"
+BASELINE, BF16_PEER = "plain", "openvino-bf16"
+# These convert the model, and run it without TensorFlow.
+PEERS = ("openvino", BF16_PEER)
 # Name: (what it is, its options).
 CONTENDERS: dict[str, tuple[str, dict[str, Any]]] = {
     BASELINE: ("plain python, without any installed plugin", {}),
@@ -22,10 +24,12 @@ CONTENDERS: dict[str, tuple[str, dict[str, Any]]] = {
     **{name: (f"--backend {name}", {"backend": name}) for name in ("zentf", "onednn", "eigen")},
     "amp": ("--amp", {"precision": "amp"}),
     "force-amp": ("--force-amp", {"force_amp": True}),
+    "tensorflow": ("--engine tensorflow", {"engine": "tensorflow"}),
     "frozen": ("--frozen-weights", {"frozen_weights": True}),
     "amd": ("AMD's script as it is", {"vendor_settings": True}),
     "amd-threads": ("AMD's script with its thread count corrected", {"vendor_settings": True}),
     "openvino": ("OpenVINO in fp32", {}),
+    BF16_PEER: ("OpenVINO in bf16, where the CPU has it", {}),
     "plain-again": ("the baseline a second time, which shows the noise", {}),
 }
 _ALIASES = {"python": BASELINE, "frozen-weights": "frozen", "vendor": "amd"}
@@ -36,7 +40,7 @@ class Contender(NamedTuple):
     plan: Plan
 
 
-class Field(NamedTuple):
+class Testbed(NamedTuple):
     """What all the contenders share."""
 
     machine: Machine
@@ -60,9 +64,11 @@ class Field(NamedTuple):
         )
 
     def contender(self, name: str, command: Sequence[str], **options: Any) -> Contender:
-        if name == "openvino" and not self.stack.openvino:
+        if name in PEERS and not self.stack.openvino:
             raise LaunchError("OpenVINO is not installed; run pip install openvino")
-        if name in (BASELINE, "plain-again", "openvino"):
+        if name == BF16_PEER and not self.machine.cpu.fast_bf16:
+            raise LaunchError(f"{name} needs a CPU with bf16; compare with openvino")
+        if name in (BASELINE, "plain-again", *PEERS):
             return Contender(name, self._plain(command))
         options |= CONTENDERS[name][1] if name in CONTENDERS else {}
         if name == "amd-threads":
@@ -72,13 +78,14 @@ class Field(NamedTuple):
         )
 
 
-def chosen(text: str, field: Field) -> list[str]:
+def chosen(text: str, field: Testbed) -> list[str]:
     """The default pair and those named. `all` leaves out what cannot run here."""
     names = [BASELINE, "launcher"]
     for word in text.lower().replace(",", " ").split():
         name = _ALIASES.get(word, word)
         if name == "all":
-            absent = {"plain-again", *(["openvino"] if not field.stack.openvino else [])}
+            absent = {"plain-again", *(() if field.stack.openvino else PEERS)}
+            absent |= set() if field.machine.cpu.fast_bf16 else {BF16_PEER}
             absent |= set() if field.stack.plugin else {"zentf", "amd", "amd-threads"}
             names += [each for each in CONTENDERS if each not in absent]
         elif name in CONTENDERS:
@@ -89,3 +96,7 @@ def chosen(text: str, field: Field) -> list[str]:
                 f"unknown contender {word!r}; did you mean {nearest(word, CONTENDERS)}? See --list"
             )
     return list(dict.fromkeys(names))
+
+
+# Its earlier name, which programs may use.
+Field = Testbed

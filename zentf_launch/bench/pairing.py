@@ -11,9 +11,9 @@ from typing import Any, NamedTuple, TypeVar
 
 from ..launching.family import Family
 from .cases import Case
-from .contenders import Contender
+from .contenders import BF16_PEER, PEERS, Contender
 from .results import Measurement
-from .workers import Failure, Team
+from .workers import Failure, WorkerGroup
 
 T = TypeVar("T")
 
@@ -29,20 +29,20 @@ def in_turn(entrants: Sequence[T], round_: int) -> Sequence[T]:
     return entrants[::-1] if round_ % 2 else entrants
 
 
-class Entrant:
+class Participant:
     """A contender's workers and what they have measured. After a failure, every step is skipped."""
 
     def __init__(self, family: Family, contender: Contender, python: str, method: Method) -> None:
-        self._start = partial(Team, family, contender.plan, python, method.timeout)
-        self._team: Team | None = None
+        self._start = partial(WorkerGroup, family, contender.plan, python, method.timeout)
+        self._workers: WorkerGroup | None = None
         self.contender, self._method = contender, method
 
     def ask(self, command: str, **arguments: Any) -> list[dict[str, Any]]:
         if self.result.status != "ok":
             return []
         try:
-            self._team = self._team or self._start()
-            return self._team.ask(command, **arguments)
+            self._workers = self._workers or self._start()
+            return self._workers.ask(command, **arguments)
         except Failure as failure:
             self.result.fail(failure)
             self.close()
@@ -51,7 +51,7 @@ class Entrant:
     def prepare(self, case: Case) -> None:
         self.result, fresh, start = (
             Measurement(case, self.contender),
-            self._team is None,
+            self._workers is None,
             time.monotonic(),
         )
         wanted = {
@@ -60,7 +60,8 @@ class Entrant:
             "shapes": case.shapes,
             "kind": case.kind,
         }
-        for reply in self.ask("load", openvino=self.contender.name == "openvino", **wanted):
+        name = self.contender.name
+        for reply in self.ask("load", openvino=name in PEERS, bf16=name == BF16_PEER, **wanted):
             self.result.items = reply["items"]
             self.result.first_seconds = time.monotonic() - start if fresh else None
         self.ask("warm", seconds=self._method.warm_seconds)
@@ -72,8 +73,9 @@ class Entrant:
             )
             self.result.samples += [sample for each in replies for sample in each["samples"]]
             self.result.peak_bytes = sum(each["peak_bytes"] for each in replies)
+            self.result.extra["engine"] = replies[0]["engine"]
 
-    def check_against(self, baseline: "Entrant", wanted: str) -> None:
+    def check_against(self, baseline: "Participant", wanted: str) -> None:
         """`wanted` is the file of the baseline's answers."""
         found = f"{wanted}.found.npz"
         if self.ask("answers", only_first=True, path=found):
@@ -82,38 +84,38 @@ class Entrant:
                 self.result.judge(reply["error"])
 
     def close(self) -> None:
-        if self._team:
-            self._team.close()
-            self._team = None
+        if self._workers:
+            self._workers.close()
+            self._workers = None
 
 
 def _measure(
-    case: Case, entrants: Sequence[Entrant], method: Method, step: Callable[[str], None]
+    case: Case, participants: Sequence[Participant], method: Method, step: Callable[[str], None]
 ) -> None:
-    for entrant in entrants:
-        step(f"starting {entrant.contender.name}")
-        entrant.prepare(case)
-    baseline, in_numpy = entrants[0], []
+    for participant in participants:
+        step(f"starting {participant.contender.name}")
+        participant.prepare(case)
+    baseline, in_numpy = participants[0], []
     for round_ in range(method.rounds):
         step(f"round {round_ + 1} of {method.rounds}")
-        for entrant in in_turn(entrants, round_):
-            entrant.take_turn()
+        for participant in in_turn(participants, round_):
+            participant.take_turn()
     if case.kind:
         # Afterwards, because OpenBLAS's threads spin on into the next turn.
         in_numpy = baseline.ask("time_numpy", seconds=3 * method.turn_seconds)
     for reply in in_numpy:
         speed = 2e-9 * math.prod(case.shapes[0]) / statistics.median(reply["samples"])
-        for entrant in entrants:
-            entrant.result.extra["numpy_gflops"] = speed
+        for participant in participants:
+            participant.result.extra["numpy_gflops"] = speed
     step("comparing outputs")
     with tempfile.TemporaryDirectory() as folder:
         wanted = os.path.join(folder, "wanted.npz")
         baseline.ask("answers", path=wanted)
-        for entrant in entrants[1:]:
+        for participant in participants[1:]:
             if baseline.result.status == "ok":
-                entrant.check_against(baseline, wanted)
-            elif entrant.result.status == "ok":
-                entrant.result.detail = "not checked: plain TensorFlow failed"
+                participant.check_against(baseline, wanted)
+            elif participant.result.status == "ok":
+                participant.result.detail = "not checked: plain TensorFlow failed"
 
 
 def measure_models(
@@ -125,9 +127,13 @@ def measure_models(
 ) -> Iterator[list[Measurement]]:
     """The cases share their processes. The first contender is the baseline."""
     with Family() as family:
-        entrants = [Entrant(family, contender, python, method) for contender in contenders]
+        participants = [Participant(family, contender, python, method) for contender in contenders]
         for case in cases:
-            _measure(case, entrants, method, step)
-            yield [entrant.result for entrant in entrants]
-        for entrant in entrants:
-            entrant.close()
+            _measure(case, participants, method, step)
+            yield [participant.result for participant in participants]
+        for participant in participants:
+            participant.close()
+
+
+# Its earlier name, which programs may use.
+Entrant = Participant

@@ -64,7 +64,8 @@ def _table(rows: Sequence[Row], columns: dict[str, str]) -> Table:
         table.add_row(Text(f"{model} {variant}".strip(), "bold"))
         for row in own:
             figures = (_figure(row.get(key)) for key in columns)
-            table.add_row(Text(f"  {row['contender']}"), *figures, _speed_up(row, best))
+            engine = f"\n    on {row['engine']}" if row.get("engine") else ""
+            table.add_row(Text(f"  {row['contender']}{engine}"), *figures, _speed_up(row, best))
     return table
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .cases import Case
-from .contenders import Contender
+from .contenders import BF16_PEER, Contender
 from .statistics import compare, percentile
 from .workers import Failure
 
@@ -30,6 +30,7 @@ class Measurement:
     @property
     def tolerance(self) -> float:
         narrow = self.contender.plan.precision == "amp" or self.case.kind == "bf16"
+        narrow = narrow or self.contender.name == BF16_PEER
         return _BF16_TOLERANCE if narrow else _FP32_TOLERANCE
 
     def fail(self, failure: Failure) -> None:
@@ -58,6 +59,7 @@ class Measurement:
                     "ratio",
                     "interval",
                     "verdict",
+                    "engine",
                 )
             ),
             "detail": self.detail,

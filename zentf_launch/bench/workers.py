@@ -34,7 +34,7 @@ def last_words(log: IO[bytes], code: int | None) -> str:
     return f"status {code}: {telling[-1][:200] if telling else 'no output'}"
 
 
-class Team:
+class WorkerGroup:
     def __init__(self, family: Family, plan: Plan, python: str, timeout: float) -> None:
         self._family, self.timeout = family, timeout
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
@@ -95,3 +95,7 @@ class Team:
             for pipe in filter(None, (worker.stdin, worker.stdout)):
                 pipe.close()
         self._log.close()
+
+
+# Its earlier name, which programs may use.
+Team = WorkerGroup

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from .. import __version__
-from ..bench.contenders import Field
+from ..bench.contenders import Testbed
 from ..errors import LaunchError
 from ..machine import Machine, probe
 from ..planning.faults import stack_warnings
@@ -80,9 +80,9 @@ def _seconds(text: str) -> float:
 count, pattern, seconds = typed(parameters.count), typed(_pattern), typed(_seconds)
 
 
-def field_for(request: Request, needs_tensorflow: bool, machine: Machine | None = None) -> Field:
+def field_for(request: Request, needs_tensorflow: bool, machine: Machine | None = None) -> Testbed:
     environ = users_environment(os.environ)
     stack = inspect(resolve((), request.python, environ).python, environ)
     if needs_tensorflow and not stack.tensorflow:
         raise LaunchError(stack_warnings(stack)[0])
-    return Field(machine or probe(), stack, request)
+    return Testbed(machine or probe(), stack, request)

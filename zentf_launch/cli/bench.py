@@ -15,7 +15,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from .. import __version__
 from ..bench import report
 from ..bench.cases import Case, cases_for, catalog, default_cases
-from ..bench.contenders import CONTENDERS, Contender, Field, chosen
+from ..bench.contenders import CONTENDERS, PEERS, Contender, Testbed, chosen
 from ..bench.pairing import Method, measure_models
 from ..bench.results import Measurement
 from ..bench.scripts import measure_script
@@ -72,12 +72,10 @@ def _list(as_json: bool) -> int:
 
 
 def _contenders(
-    case: Case, names: list[str], field: Field, instances: int | None
+    case: Case, names: list[str], field: Testbed, instances: int | None
 ) -> list[Contender]:
-    converts = not (case.script or case.has("training") or case.kind == "bf16")
-    found = [
-        field.contender(name, case.command) for name in names if converts or name != "openvino"
-    ]
+    converts = not (case.script or case.has("training") or case.has("keras") or case.kind == "bf16")
+    found = [field.contender(name, case.command) for name in names if converts or name not in PEERS]
     if instances:
         found.append(field.contender(f"instances-{instances}", case.command, instances=instances))
     return found
@@ -86,7 +84,7 @@ def _contenders(
 def _measured(
     cases: list[Case],
     names: list[str],
-    field: Field,
+    field: Testbed,
     args: argparse.Namespace,
     step: Callable[[str], None],
 ) -> Iterator[list[Measurement]]:
@@ -109,7 +107,7 @@ def _measured(
                 yield [Measurement(own[0], each, "crash", str(error)) for each in contenders]
 
 
-def _write(rows: list[report.Row], field: Field, args: argparse.Namespace) -> None:
+def _write(rows: list[report.Row], field: Testbed, args: argparse.Namespace) -> None:
     versions = field.stack.versions() | {"zentf_launch": __version__}
     del versions["python"]
     if args.json:

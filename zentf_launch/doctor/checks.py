@@ -45,7 +45,7 @@ def _judged(outcomes: dict[str, float | str], plan: Plan, stack: Stack) -> list[
     )
     slow = "oneDNN's reference code is running; unset TF_ENABLE_ONEDNN_OPTS, or use --backend eigen"
     error, ratio = "relative error {:.1e}", "{:.1f} times a matmul of the same work"
-    expectations = (
+    expectations = [
         ("weights", "updated weights are used", tolerance, error, _stale_remedy(plan, stack)),
         (
             "broadcasting",
@@ -56,7 +56,10 @@ def _judged(outcomes: dict[str, float | str], plan: Plan, stack: Stack) -> list[
         ),
         ("convolution", "convolutions are fast", _SLOWEST_CONVOLUTION, ratio, slow),
         ("saving", "a Keras model can be saved", tolerance, error, saving),
-    )
+    ]
+    if stack.openvino:
+        mend = f"run {faults.pip(stack, 'install', '--force-reinstall', 'openvino')}"
+        expectations.append(("openvino", "OpenVINO runs", 1e-4, error, mend))
     checks = []
     for probe, name, limit, form, remedy in expectations:
         outcome = outcomes.get(probe, "no result")

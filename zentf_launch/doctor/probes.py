@@ -4,6 +4,7 @@ import json
 import os
 import tempfile
 import timeit
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -65,8 +66,23 @@ def saving() -> float:
         return _error(tf.keras.models.load_model(path)(x), np.asarray(model(x)))
 
 
+def openvino() -> float:
+    """Straight on the engine, which a function reaches only after a wait and a race."""
+    traced, engines, config = (
+        import_module(f"_zentf_launch.runtime.{name}")
+        for name in ("graph.traced", "engines", "config")
+    )
+    x, matrix = _noise(2, 16), tf.Variable(_noise(16, 16))
+    trace = _traced(lambda x: x @ matrix).get_concrete_function(x)
+    atomic = import_module("_zentf_launch.runtime.compat").atomic_of(trace)
+    graph = traced.Traced.of_function(atomic, past_plugin=True).graph()
+    graph.fixed, args = set(graph.variables), [tf.constant(x), *trace.captured_inputs]
+    build = engines.OpenVino(config.Config(), "fp32").build(graph, args)
+    return _error(build(args)[0], x @ matrix.numpy())
+
+
 if __name__ == "__main__":
-    for probe in (weights, broadcasting, convolution, saving):
+    for probe in (weights, broadcasting, convolution, saving, openvino):
         try:
             outcome: float | str = probe()
         except Exception as error:

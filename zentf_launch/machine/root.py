@@ -99,3 +99,12 @@ def open_root(sysroot: str | None) -> Root:
             "upgrade zentf-launch"
         )
     return root
+
+
+def __getattr__(name: str) -> type[Root]:
+    """`ArchiveRoot` was released here. Its imports would slow every launch."""
+    if name != "ArchiveRoot":
+        raise AttributeError(name)
+    from .archive import ArchiveRoot
+
+    return ArchiveRoot

@@ -102,6 +102,15 @@ def choose_precision(machine: Machine, request: Request, settings: Settings) -> 
     return Choice("fp32", "no native bf16", (warning,) if wanted == "amp" else ())
 
 
+def amp_route(machine: Machine, backend: str) -> str:
+    """Whose graph pass can make AMP without the hook, which has a safer one of its own."""
+    cpu = machine.cpu
+    capable = "avx512_core" in cpu.levels
+    if backend == "zentf" and capable:
+        return "plugin"
+    return "tensorflow" if backend == "onednn" and (capable or cpu.fast_bf16) else "casts"
+
+
 def check_engine(request: Request, stack: Stack) -> None:
     if request.engine == "openvino" and not stack.openvino:
         raise LaunchError(
@@ -110,7 +119,9 @@ def check_engine(request: Request, stack: Stack) -> None:
         )
 
 
-def set_backend(settings: Settings, backend: Choice, precision: Choice, hooked: bool) -> None:
+def set_backend(
+    settings: Settings, backend: Choice, precision: Choice, hooked: bool = False
+) -> None:
     for name, variable in (("zentf", "TF_ENABLE_ZENDNN_OPTS"), ("onednn", "TF_ENABLE_ONEDNN_OPTS")):
         on, theirs = backend.value == name, settings.inherited(variable)
         if theirs and is_true(theirs) == on:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from .. import api
 from ..bench.cases import Case, catalog
-from ..bench.contenders import Contender, Field
+from ..bench.contenders import Contender, Testbed
 from ..errors import LaunchError
 from ..planning.planner import budget_threads
 from ..planning.program import resolve
@@ -18,7 +18,7 @@ from .search import Settings, describe
 
 
 class Target(NamedTuple):
-    field: Field
+    field: Testbed
     case: Case
 
     def _program(self, table: str) -> str:

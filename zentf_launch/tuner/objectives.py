@@ -11,7 +11,7 @@ from contextlib import closing
 
 from ..bench.cases import Case
 from ..bench.contenders import Contender
-from ..bench.pairing import Entrant, Method, in_turn
+from ..bench.pairing import Method, Participant, in_turn
 from ..bench.results import Measurement
 from ..bench.scripts import Run, run_once, same_text
 from ..bench.statistics import FEWEST_ROUNDS, of_ratios
@@ -146,16 +146,18 @@ class ModelObjective:
         if self._default.result.status != "ok":
             raise _default_failed(self._default.result.detail)
 
-    def _started(self, settings: Settings) -> Entrant:
-        entrant = Entrant(self._family, self._contender(settings), self._python, self._method)
-        entrant.prepare(self._case)
-        return entrant
+    def _started(self, settings: Settings) -> Participant:
+        participant = Participant(
+            self._family, self._contender(settings), self._python, self._method
+        )
+        participant.prepare(self._case)
+        return participant
 
     @staticmethod
-    def _gains(default: Entrant, candidate: Entrant) -> Iterator[float]:
+    def _gains(default: Participant, candidate: Participant) -> Iterator[float]:
         for round_ in itertools.count():
-            for entrant in in_turn([default, candidate], round_):
-                entrant.take_turn()
+            for participant in in_turn([default, candidate], round_):
+                participant.take_turn()
             if {default.result.status, candidate.result.status} != {"ok"}:
                 return
             yield default.result.rounds[-1] / candidate.result.rounds[-1]

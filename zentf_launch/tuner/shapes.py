@@ -7,7 +7,7 @@ from typing import Any
 
 from ..bench.cases import Case
 from ..bench.contenders import Contender
-from ..bench.pairing import Entrant, Method
+from ..bench.pairing import Method, Participant
 from ..bench.scripts import run_once
 from ..bench.workers import Failure
 from ..errors import LaunchError
@@ -46,8 +46,10 @@ def tune_shapes(
         if case.script:
             run_once(family, recording.plan, timeout)
         else:
-            with closing(Entrant(family, recording, python, Method(warm_seconds=0))) as entrant:
-                entrant.prepare(case)
+            with closing(
+                Participant(family, recording, python, Method(warm_seconds=0))
+            ) as participant:
+                participant.prepare(case)
         products = _products(log)
         log.write_text(json.dumps(products))
         code = "import tensorflow, _zentf_launch.tuner.time_variants as timer; timer.main()"

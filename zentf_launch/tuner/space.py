@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from ..bench.contenders import Field
+from ..bench.contenders import Testbed
 from ..errors import LaunchError, nearest
 from ..planning.allocator import find_allocator
 from ..planning.backend import plugin_fault
@@ -24,7 +24,7 @@ def _halvings(count: int) -> list[int]:
     return sorted({count // 2, count // 4, 1} - {0, count}, reverse=True)
 
 
-def dimensions(field: Field, default: Plan, instances: bool) -> dict[str, Dimension]:
+def dimensions(field: Testbed, default: Plan, instances: bool) -> dict[str, Dimension]:
     machine, stack, request = field
     threads = budget_threads(machine, request)
     backends = ["eigen"]
@@ -48,6 +48,7 @@ def dimensions(field: Field, default: Plan, instances: bool) -> dict[str, Dimens
             "instances", [threads, *_halvings(threads)[:-1]] if instances and threads > 1 else []
         ),
         "backend": _each("backend", (name for name in backends if name != default.backend)),
+        "engine": _each("engine", ["openvino", "tensorflow"] if stack.openvino else []),
         "jit": _each("jit", ["on", "off"]),
         "threads": _each("threads", _halvings(threads)),
         "algo": algorithms,

@@ -1,0 +1,53 @@
+"""Loads models/serve.py with wrk, under each way of starting gunicorn. Usage: serving.py ROUNDS"""
+
+import json
+import re
+import socket
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+BIN, MODELS = Path(sys.executable).parent, Path(__file__).parents[2] / "models"
+WAYS = (
+    "gunicorn -w 2",
+    "zentf-run gunicorn -w 1",
+    "zentf-run gunicorn -w 1 --threads 4",
+    "zentf-run gunicorn -w 2",
+    "zentf-run --instances 2 gunicorn --reuse-port",
+)
+REQUEST = f"""wrk.method = "POST"
+wrk.headers["Content-Type"] = "application/json"
+wrk.body = '{json.dumps({"row": [at / 64 for at in range(64)]})}'
+"""
+
+
+def measure(way: str, script: str) -> tuple[float, float]:
+    """Requests a second, and the 99th percentile in ms, over 6 s after 15 s of warm-up."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    words = [str(BIN / word) if (BIN / word).exists() else word for word in way.split()]
+    command = [*words, "-b", address, "--chdir", str(MODELS), "serve:app"]
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL, stdout=subprocess.DEVNULL) as server:
+        try:
+            subprocess.run(["sleep", "3"])
+            for seconds in (15, 6):
+                load = ["wrk", "-t1", "-c4", f"-d{seconds}", "--latency", "-s", script]
+                shown = subprocess.check_output([*load, f"http://{address}/predict"], text=True)
+        finally:
+            server.terminate()
+    ((tail, unit),) = re.findall(r"99%\s+([\d.]+)(\w+)", shown)
+    if "Non-2xx" in shown:
+        sys.exit(f"{way}: some requests failed")
+    rate = float(re.findall(r"Requests/sec:\s+([\d.]+)", shown)[0])
+    return rate, float(tail) * {"us": 1e-3, "ms": 1, "s": 1e3}[unit]
+
+
+with tempfile.NamedTemporaryFile("w", suffix=".lua") as lua:
+    print(REQUEST, file=lua, flush=True)
+    rounds = [[measure(way, lua.name) for way in WAYS] for _ in range(int(sys.argv[1]))]
+for way, results in zip(WAYS, zip(*rounds, strict=True), strict=True):
+    rates, tails = zip(*results, strict=True)
+    spread = f"({min(rates):.0f}-{max(rates):.0f})"
+    print(f"| `{way}` | {statistics.median(rates):.0f} {spread} | {statistics.median(tails):.0f} |")

@@ -1,0 +1,150 @@
+"""OpenVINO as a guest. These run under --engine openvino."""
+
+import gc
+import os
+import signal
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import psutil
+import pytest
+import tensorflow as tf
+
+KEPT = "openvino kept"
+X = np.random.default_rng(0).standard_normal((3, 8)).astype(np.float32)
+
+
+def product(size=8, **options):
+    weights = tf.Variable(np.linspace(-1, 1, 8 * size, dtype=np.float32).reshape(8, size))
+    return weights, tf.function(lambda x: tf.nn.relu(x @ weights), **options)
+
+
+def assert_right(function, weights, x=X):
+    for _ in range(3):
+        np.testing.assert_allclose(function(x), np.maximum(x @ weights.numpy(), 0), atol=1e-5)
+
+
+def restore(weights, folder):
+    path = tf.train.Checkpoint(w=tf.Variable(-weights)).write(f"{folder}/c")
+    tf.train.Checkpoint(w=weights).read(path)
+
+
+def by_dataset(weights, folder):
+    dataset = tf.data.Dataset.range(1).map(lambda _: weights.assign(-weights))
+    list(dataset)
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda w, _: w.assign(-w),
+        lambda w, _: w[0].assign(tf.ones(8)),
+        lambda w, _: w.scatter_nd_add([[1, 7]], [9.0]),
+        lambda w, _: tf.function(lambda: tf.cond(w[0, 0] < 9, lambda: w.assign(-w), lambda: w))(),
+        lambda w, _: tf.function(lambda: w.assign(-w), jit_compile=True)(),
+        lambda w, _: tf.raw_ops.ResourceApplyGradientDescent(var=w.handle, alpha=2.0, delta=w),
+        restore,
+        by_dataset,
+    ],
+)
+def test_a_write_by_any_route_is_seen(hook, tmp_path, write):
+    weights, function = product()
+    assert_right(function, weights)
+    assert hook.said(KEPT)
+    write(weights, tmp_path)
+    assert_right(function, weights)
+
+
+def test_one_build_serves_every_size_and_bad_values_cost_one_call(hook):
+    weights, function = product(input_signature=[tf.TensorSpec((None, 8))])
+    kept = function(X)
+    before = kept.numpy().copy()
+    for x in (X[:1], X[:0], np.tile(X, (9, 1)), X * np.nan, X):
+        assert_right(function, weights, x)
+    np.testing.assert_array_equal(kept, before)
+    assert (hook.said(KEPT), hook.said("TensorFlow ran a call")) == (1, 2)
+
+
+def test_strings_and_wide_ids_stay_in_tensorflow(hook):
+    weights, _ = product()
+
+    def scores(words, ids):
+        rows = tf.strings.to_hash_bucket_fast(words, 8), ids % 8
+        return sum(tf.gather(weights, each) for each in rows) @ weights, ids + 1
+
+    given = tf.constant(["a", "b"]), tf.constant([2**40 + 3, 2**33 + 1])
+    for found, wanted in zip(tf.function(scores)(*given), scores(*given), strict=True):
+        assert np.abs(found - wanted).max() < 1e-5
+    assert hook.said(KEPT)
+
+
+def test_a_tape_keeps_its_gradients(hook):
+    weights, function = product()
+    assert_right(function, weights)
+    with tf.GradientTape() as tape:
+        result = function(X)
+    wanted = X.T @ (X @ weights.numpy() > 0)
+    np.testing.assert_allclose(tape.gradient(result, weights), wanted, atol=1e-5)
+
+
+def test_a_frozen_backbone_runs_on_the_engine_and_can_be_unfrozen(keras, hook):
+    def trained():
+        keras.utils.set_random_seed(0)
+        layers = keras.layers
+        backbone = keras.Sequential([layers.Conv2D(64, 3, activation="relu") for _ in range(4)])
+        head = layers.GlobalAveragePooling2D(), layers.Dropout(0.2), layers.Dense(1)
+        model = keras.Sequential([keras.Input((32, 32, 3)), backbone, *head])
+        x = np.random.default_rng(0).random((12, 32, 32, 3))
+        for backbone.trainable in (False, True):
+            model.compile("sgd", "mse")
+            model.fit(x, x[:, 0, 0, 0], batch_size=4, verbose=0)
+        return model.get_weights()
+
+    found = trained()
+    assert hook.said(KEPT)
+    with hook.aside():
+        for ours, wanted in zip(found, trained(), strict=True):
+            np.testing.assert_allclose(ours, wanted, atol=1e-5)
+
+
+def test_threads_may_call_at_once(hook):
+    weights, function = product()
+    assert_right(function, weights)
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda scale: assert_right(function, weights, X * scale / 99), range(200)))
+
+
+def test_a_forked_child_exits(hook):
+    assert_right(*product(4096)[::-1])
+    _, function = product(4096)
+    function(X)
+    if not (child := os.fork()):
+        signal.alarm(60)
+        del function
+        gc.collect()
+        __import__("ctypes").CDLL(None).exit(7)
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 7
+
+
+def test_memory_is_flat_over_models_made_and_dropped(hook):
+    sizes = []
+    for _ in range(6):
+        for _ in range(10):
+            product(1 << 17)[1](X)
+        gc.collect()
+        sizes.append(psutil.Process().memory_info().rss >> 20)
+    assert hook.said(KEPT)
+    # Thirty sets of weights are 120 MB, and as much again when packed.
+    assert min(sizes[-2:]) < max(sizes[:2]) + 80
+
+
+def test_the_programs_own_import_comes_after_ours(hook, monkeypatch):
+    weights, function = product()
+    assert_right(function, weights)
+    assert [name for name in sys.modules if "openvino" in name.partition(".")[0]] == []
+    monkeypatch.setitem(sys.modules, "openvino_telemetry", None)
+    import openvino
+
+    assert "CPU" in openvino.Core().available_devices
+    assert_right(*product()[::-1])

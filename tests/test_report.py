@@ -1,0 +1,175 @@
+"""The report, its hints, and enable()."""
+
+import json
+import os
+import signal
+import sys
+from types import SimpleNamespace
+
+import pytest
+from support import run
+
+import zentf_launch
+from zentf_launch.runtime import usage
+from zentf_launch.runtime.config import Config
+from zentf_launch.runtime.events import NOT_INSTALLED
+from zentf_launch.runtime.reporting.findings import report
+
+OWN_CALL = """
+import os, signal, sys, time, keras, numpy as np
+class Mine(keras.Model):
+    def call(self, x):
+        time.sleep(0.3)
+        return x + 1
+model = Mine(name="mine")
+for _ in range(5):
+    model(np.ones((1, 2), "f"))
+"""
+
+
+@pytest.mark.parametrize(
+    ("ending", "status"),
+    [
+        ("sys.exit(3)", 3),
+        ("1 / 0", 1),
+        ("os.kill(os.getpid(), 15); time.sleep(60)", -signal.SIGTERM),
+    ],
+    ids=["exit", "exception", "term"],
+)
+def test_the_report_survives_and_names_the_users_call(tmp_path, ending, status):
+    (tmp_path / "own.py").write_text(f"{OWN_CALL}print(os.getpid(), flush=True)\n{ending}")
+    done = run("zentf-run", "-v", "--report", "%p.json", "own.py", cwd=tmp_path, status=None)
+    found = json.loads((tmp_path / f"{done.stdout.strip()}.json").read_text())
+    (row,), (hint,) = found["calls"], found["hints"]
+    assert (done.returncode, found["format"], row["count"], row["kind"]) == (status, 1, 5, "model")
+    assert (row["where"], row["engine"]) == (f"{tmp_path}/own.py:9", "tensorflow")
+    assert "Mine.call" in row["reason"]
+    assert "--trace-models all" in hint
+    assert "own.py:9  5" in done.stderr
+
+
+def test_all_traces_the_users_call_and_amp_says_if_it_reached_nothing():
+    code = OWN_CALL.replace("time.sleep(0.3)", "print('python')") + "model(np.ones((1, 2), 'f'))"
+    options = "--trace-models", "all", "--force-amp"
+    done = run(
+        "zentf-run", *options, "-c", code.replace("5", "50"), env={"ZENTF_LAUNCH_PATIENCE": "0"}
+    )
+    assert 1 < done.stdout.count("python") < 8
+    assert "--amp: nothing ran in bf16" in done.stderr
+
+
+def test_a_report_that_cannot_be_written_is_refused_first(tmp_path):
+    done = run("zentf-run", "--report", tmp_path / "no/r.json", "-c", "print(1)", status=2)
+    assert (done.stdout, "a folder that exists" in done.stderr) == ("", True)
+
+
+@pytest.fixture
+def site(monkeypatch):
+    monkeypatch.setattr(usage, "perf_counter", lambda: clock.now)
+    usage.sites.clear()
+    clock = SimpleNamespace(now=0.0)
+    found = usage.site("fit", "<b>\x1b[2J")
+    found.attach(usage.Outcome())
+    found.count, found.clock = 9, clock
+    yield found
+    usage.sites.clear()
+
+
+@pytest.mark.parametrize(
+    ("facts", "note", "hint"),
+    [
+        ({"seconds_waiting": 0.6}, "", "prefetch()"),
+        ({"seconds_tracing": 1, "traces": 9}, "", "input_signature"),
+        ({"mostly_products": True}, "", "--amp"),
+        ({}, f"not on openvino: {NOT_INSTALLED}", "pip install openvino"),
+        ({}, "not on xla: XLA lacks Unique (a.py:7)", "Unique (a.py:7); replace"),
+    ],
+)
+@pytest.mark.parametrize("seconds", [0.1, 5])
+def test_a_hint_comes_only_where_the_time_is_worth_it(site, facts, note, hint, seconds):
+    (outcome,) = site.outcomes
+    site.seconds = outcome.seconds = seconds
+    outcome.note("refused", note)
+    for name, value in facts.items():
+        value *= seconds if name.startswith("seconds") else 1
+        setattr(site if hasattr(site, name) else outcome, name, value)
+    found = report(Config(fast_bf16=True))
+    assert [hint in each for each in found.hints] == [True] * (seconds > 1)
+    assert found.calls[0].speedup is None
+    assert "\x1b" not in repr(found)
+    assert "<b>" not in found._repr_html_()
+
+
+def test_a_gain_is_measured_on_a_hundredth_of_the_time(site):
+    def call():
+        site.clock.now += 0.01 if usage.here.plain else 0.002
+        return usage.here.plain
+
+    site.kind = "predict"
+    plain = sum(site.run(call, shapes=()) for _ in range(20_000))
+    assert site.speed_up() == pytest.approx(5)
+    assert 0 < plain * 0.01 < 0.011 * site.seconds
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"engin": "auto"}, "did you mean engine"),
+        ({"jit": 7}, "auto, on, off"),
+        ({"instances": 2}, "zentf-run"),
+    ],
+)
+def test_enable_refuses_bad_options(options, message):
+    with pytest.raises(zentf_launch.LaunchError, match=message):
+        zentf_launch.enable(**options)
+    assert "runtime is off" in zentf_launch.report()["hints"][0]
+
+
+MODEL = """
+import keras, numpy as np
+model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(2)])
+for _ in range(200):
+    model.predict(np.ones((1, 4)), verbose=0)
+"""
+
+
+def test_enable_before_the_import_sets_the_variables():
+    code = "import os, zentf_launch as z; z.enable(threads=1); z.enable()"
+    shown = "print(os.environ['TF_NUM_INTRAOP_THREADS'], z.report().calls[0].count)"
+    done = run(sys.executable, "-c", f"{code}{MODEL}{shown}")
+    assert done.stdout == "1 200\n"
+    assert done.stderr.count("too late for the allocator;") == 1
+
+
+@pytest.mark.parametrize("launched", [False, True])
+def test_a_notebook(tmp_path, launched):
+    """The kernel is a child of the process that zentf-run starts, as under `jupyter lab`."""
+    cells = [
+        "import tensorflow, keras, zentf_launch",
+        "zentf_launch.enable(jit='off'); zentf_launch.enable()",
+        MODEL + "tensorflow.function(lambda: __import__('time').sleep(0.6) or 1)()",
+        "zentf_launch.report()",
+    ]
+    client = f"""
+import json, sys
+from jupyter_client.manager import KernelManager
+manager = KernelManager(transport="ipc", ip="kernel")
+manager.start_kernel()
+client, seen = manager.client(), []
+try:
+    client.wait_for_ready(100)
+    for cell in {cells!r}:
+        client.execute_interactive(cell, timeout=200, output_hook=lambda m: seen.append(m["content"]))
+finally:
+    manager.shutdown_kernel(now=True)
+print(json.dumps(seen, default=str))
+"""
+    env = {"IPYTHONDIR": str(tmp_path), "JUPYTER_DATA_DIR": os.fspath(tmp_path)}
+    done = run("zentf-run" if launched else sys.executable, "-c", client, cwd=tmp_path, env=env)
+    seen = json.loads(done.stdout.splitlines()[-1])
+    assert [each for each in seen if "traceback" in each] == []
+    said = "".join(each.get("text", "") for each in seen)
+    assert ("too late for jit" if launched else "too late for the backend, threads") in said
+    (html,) = (each["data"]["text/html"] for each in seen if "text/html" in each.get("data", {}))
+    assert "<td>200</td>" in html
+    assert "<td>&lt;lambda&gt;</td>" in html
