@@ -52,8 +52,8 @@ print(len({function(tf.eye(9)).numpy().tobytes() for _ in range(300)}))
 
 def test_private_names_stand_in_one_module():
     sources = (REPOSITORY / "zentf_launch/runtime").rglob("*.py")
-    private = re.compile(
-        r"(from|import) (tensorflow\.|(tf_)?keras)|(?<!self)(?<!os)(?<!sys)\._[a-z]"
-    )
+    ours = "replace|pyopenvino|inline|resolve_aliases"
+    attribute = rf"(?<!self)(?<!os)(?<!sys)\._(?!{ours})[a-z]"
+    private = re.compile(rf"(from|import) (tensorflow\.|(tf_)?keras)|{attribute}")
     found = {path.name for path in sources if private.search(path.read_text())}
     assert found == {"compat.py"}

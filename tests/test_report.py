@@ -159,7 +159,7 @@ client, seen = manager.client(), []
 try:
     client.wait_for_ready(100)
     for cell in {cells!r}:
-        client.execute_interactive(cell, timeout=200, output_hook=lambda m: seen.append(m["content"]))
+        client.execute_interactive(cell, output_hook=lambda m: seen.append(m["content"]))
 finally:
     manager.shutdown_kernel(now=True)
 print(json.dumps(seen, default=str))

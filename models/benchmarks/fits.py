@@ -1,4 +1,4 @@
-"""Keras's `fit` on arrays. As a case, one run is eight steps; as a program, it times a whole fit."""
+"""`fit` on arrays. As a case, one run is eight steps; as a program, it times a whole fit."""
 
 import argparse
 import time

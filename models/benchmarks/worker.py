@@ -6,6 +6,7 @@ import resource
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -54,7 +55,7 @@ def _save(path: str, stages: dict[str, list[Any]]) -> None:
 class Session:
     def load(self, openvino: bool, bf16: bool = False, **case: Any) -> dict[str, Any]:
         self.source = load(**case)
-        self.prepare = lambda each: with_openvino(each, bf16) if openvino else each
+        self.prepare = partial(with_openvino, bf16=bf16) if openvino else lambda same: same
         self.workload = self.prepare(self.source)
         self.initial = [np.array(variable.numpy()) for variable in self.source.state]
         self.first = [value.copy() for value in self.workload.run()]
