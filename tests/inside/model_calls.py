@@ -116,7 +116,9 @@ def test_a_library_model_inside_the_users_is_traced(keras, hook):
     before = model.calls
     assert_as_plain(hook, model, X)
     assert model.calls == before + 2
-    assert np.any(model(X, training=True) == 0)
+    with hook.aside():
+        drops = np.any(model(X, training=True) == 0)
+    assert np.any(model(X, training=True) == 0) == drops
 
 
 def test_tapes_training_and_run_eagerly_keep_their_meaning(keras, hook):

@@ -78,7 +78,18 @@ def _in_stages(traced: Traced, config: Config, outcome: Outcome) -> Run | None:
         return started[0](args)
 
     whole: Run = split.joined(cut, before, run_body, after)
-    return whole
+    reads_first = cut.prologue and effects.only_reads_input(cut.prologue.graph.op_types())
+
+    def to_the_end(args: Sequence[Any]) -> list[Any]:
+        try:
+            return whole(args)
+        except tf.errors.OutOfRangeError as error:
+            if "End of sequence" not in error.message:
+                raise
+        # In the step that finds no data, TensorFlow still moves seeds and counters on.
+        return traced.original(args)
+
+    return to_the_end if reads_first and not effects.kernel_state(traced.ops) else whole
 
 
 def start(traced: Traced, args: Sequence[Any], config: Config, outcome: Outcome) -> Run:
