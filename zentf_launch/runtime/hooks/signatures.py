@@ -20,6 +20,7 @@ from .arguments import packer, signature
 from .functions import call_trace, caught
 
 _MOST_SIGNATURES = 256
+_CALLS_THAT_TENSORFLOW_REMEMBERS = 10
 
 
 class _Route:
@@ -32,7 +33,7 @@ class _Route:
             (at, b.dtype.as_numpy_dtype) for at, (a, b) in pairs if type(a) is np.ndarray
         ]
         self._pack = packer(trace.structured_outputs)
-        self.name = compat.atomic_of(trace).name
+        self.name, self.calls = compat.atomic_of(trace).name, 0
 
     def __call__(self, tensors: list[Any]) -> Any:
         trace: Any = self._trace()
@@ -100,8 +101,10 @@ def install(config: Config) -> None:
             remembered = known[function] = traces, {}
         routes = remembered[1]
         if route := routes.get(key):
-            # Or TensorFlow would see only the calls that trace, and warn of them.
-            compat.retracing_detector.called_without_tracing(compat.detector_key_of(function))
+            if route.calls < _CALLS_THAT_TENSORFLOW_REMEMBERS:
+                # Or TensorFlow would see only the calls that trace, and warn of them.
+                compat.retracing_detector.called_without_tracing(compat.detector_key_of(function))
+                route.calls += 1
             if Site.measuring and not here.site and (found := caught.get(route.name)):
                 return found.site.run(
                     lambda: call(function, *args, **kwargs) if here.plain else route(tensors),

@@ -53,14 +53,15 @@ class Compiled:
         """The results, or why TensorFlow must run the call."""
         for at, position in enumerate(self._takes):
             value = compat.array_of(args[position])
+            kind = value.dtype.kind
             if value.shape != own.arrays[at].shape:
                 own.inputs[at].shape = library.module().Shape(value.shape)
                 own.arrays[at] = own.inputs[at].data
             if not value.size:
                 return "a tensor is empty"
-            if value.dtype.kind == "i" and not is_narrow(value):
+            if kind == "i" and not is_narrow(value):
                 return "an integer is too wide for OpenVINO"
-            if value.dtype.kind == "f" and not _is_tame(value):
+            if kind == "f" and not _is_tame(value):
                 return TAME.failure
             own.arrays[at][...] = value
         # These are views of memory that the next call overwrites.

@@ -138,7 +138,10 @@ def add_verdict(graph: Graph, tests: Sequence[tuple[str, Ref]]) -> list[str]:
     near = graph.nodes[tests[0][1][0]]
 
     def all_of(refs: Sequence[Ref]) -> Ref:
-        return reduce(lambda left, right: graph.add(near, "LogicalAnd", [left, right]), refs)
+        if len(refs) == 1:
+            return refs[0]
+        packed = graph.add(near, "Pack", refs, N=len(refs), T=tf.bool)
+        return graph.add(near, "All", [packed, graph.constant(near, 0, tf.int32)], Tidx=tf.int32)
 
     failures = list(dict.fromkeys(failure for failure, _ in tests))
     verdicts = [all_of([ref for kind, ref in tests if kind == failure]) for failure in failures]
