@@ -100,7 +100,8 @@ def main() -> None:
     (model, x, epochs), y = _compiled(parser.parse_args().task)
     start = time.perf_counter()
     losses = model.fit(x, y, epochs=epochs, validation_split=0.1, verbose=0).history["loss"]
-    print(f"fit took {time.perf_counter() - start:.2f} s; losses", *(f"{x:.4f}" for x in losses))
+    print(f"loop: {time.perf_counter() - start:.2f} s; losses:", *(f"{x:.4f}" for x in losses))
+    print(f"answer: {losses[0]:.4f}")
 
 
 if __name__ == "__main__":
