@@ -72,7 +72,9 @@ def chart(name: str) -> str:
         return f'<text x="{x:.0f}" y="{y}" text-anchor="{anchor}">{html.escape(words)}</text>'
 
     def bar(x: float, y: float, width: float, contender: str) -> str:
-        return f'<rect x="{x}" y="{y}" width="{width:.0f}" height="11" fill="{COLOURS[contender]}"/>'
+        return (
+            f'<rect x="{x}" y="{y}" width="{width:.0f}" height="11" fill="{COLOURS[contender]}"/>'
+        )
 
     parts, y = [text(10, 20, f"Speed over plain TensorFlow. {caption}")], 58
     for at, (contender, title) in enumerate(TITLES.items()):

@@ -10,8 +10,8 @@ from .candidate import Held, Shapes
 
 # Ever-changing shapes must cost neither memory nor compilations without end.
 MOST_SHAPES, _MOST_BUILDS_FOR_ONE_SHAPE = 64, 8
-# An engine that already serves every shape gains little from knowing one.
-_WAITS_FOR_ONE_SHAPE, _DOMINANT_SHARE = 3, 0.6
+# An engine that already serves every shape gains little from knowing one, and least on long calls.
+_WAITS_FOR_ONE_SHAPE, _WAITS_FOR_EACH_SECOND_OF_A_CALL, _DOMINANT_SHARE = 3, 400, 0.6
 # An engine that has beaten TensorFlow is seldom beaten by those after it.
 _WAITS_AFTER_A_WIN = 10
 
@@ -36,11 +36,12 @@ class Schedule:
     def __init__(self, has_open_shapes: bool) -> None:
         self._has_open_shapes = has_open_shapes
         self.prospects: list[Prospect] = []
-        self.spent = 0.0
+        self.spent, self.quickest = 0.0, math.inf
         self.spent_on: dict[Shapes, float] = {}
 
     def count(self, shapes: Shapes, seconds: float) -> None:
         self.spent += seconds
+        self.quickest = min(self.quickest, seconds)
         if shapes in self.spent_on or len(self.spent_on) < MOST_SHAPES:
             self.spent_on[shapes] = self.spent_on.get(shapes, 0) + seconds
 
@@ -67,7 +68,8 @@ class Schedule:
             return wait - quiet
         earned = self.spent_on.get(shapes, -math.inf)
         if prospect.engine.any_shape:
-            wait = max(_WAITS_FOR_ONE_SHAPE * wait, _DOMINANT_SHARE * self.spent)
+            waits = _WAITS_FOR_ONE_SHAPE + _WAITS_FOR_EACH_SECOND_OF_A_CALL * min(self.quickest, 1)
+            wait = max(waits * wait, _DOMINANT_SHARE * self.spent)
             return max(wait - earned, prospect.wait * _WAITS_FOR_ONE_SHAPE - quiet)
         return wait - min(earned, quiet)
 

@@ -52,7 +52,6 @@ class Selection:
         self._trial: Trial | None = None
         self._deciding = threading.Lock()
         self._looked = False
-        self._quickest = math.inf
         self._forced = self._prospects(lineup.forced, args)
         self._schedule.prospects = list(self._forced)
         self._due = self._patience * payoff.seconds_before_looking(traced.size)
@@ -75,7 +74,6 @@ class Selection:
         self._outcome.add(candidate, seconds)
         if earns and not self._worker.busy:
             candidate.seconds += seconds
-            self._quickest = min(self._quickest, seconds)
             self._schedule.count(shapes, seconds)
         if self._schedule.spent >= self._due:
             self._decide(self._advance, shapes, args)
@@ -102,13 +100,17 @@ class Selection:
         try:
             if engines:
                 graph, handles = self._traced.graph(), watchable(self._traced, args)
-                self._outcome.mostly_products = payoff.is_mostly_products(graph, self._quickest)
+                self._outcome.mostly_products = payoff.is_mostly_products(
+                    graph, self._schedule.quickest
+                )
             for engine in engines:
                 graph.fixed = {graph.args[at] for at in handles if engine.holds_weights}
                 if reason := engine.refusal(graph):
                     self._note("refused", f"not on {engine.name}: {reason}")
                 elif not self._is_first(engine):
-                    wait = payoff.seconds_before_building(engine, graph, args, self._quickest)
+                    wait = payoff.seconds_before_building(
+                        engine, graph, args, self._schedule.quickest
+                    )
                     holds = [at for at in handles if graph.args[at] in graph.fixed]
                     found.append(Prospect(engine, self._patience * wait, holds))
         except Exception as error:
