@@ -84,7 +84,7 @@ def chart(name: str) -> str:
         for contender in TITLES:
             row = rows[contender]
             width = 500 * (row["ratio"] or 0) / longest
-            failed = "wrong answers" if row["status"] == "wrong" else row["status"]
+            failed = "wrong once weights change" if row["status"] == "wrong" else row["status"]
             label = f"{row['ratio']:.1f}" if row["ratio"] else failed
             parts += [bar(150, y, width, contender), text(154 + width, y + 10, label)]
             y += 13

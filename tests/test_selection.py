@@ -113,7 +113,7 @@ def test_a_faster_engine_waits_for_its_build_time_and_no_step_runs_twice():
     program = Program(fast := Fake("fast", 0.02), counts=True)
     assert (program.call(9), fast.builds) == ("plain", 0)
     assert (program.call(30), fast.builds) == ("fast", 1)
-    assert program.outcome.speed_up == pytest.approx(5)
+    assert [each.speed_up for each in program.selection._runner.kept] == [pytest.approx(5)]
     assert program.count.numpy() == 39
 
 
@@ -222,6 +222,8 @@ def test_changing_shapes_share_one_build_or_stop_at_eight():
 def test_a_dominant_shape_gets_its_own_build():
     program = Program(both := Fake("both", 0.05, one_shape=True), spec=tf.TensorSpec((None, 3)))
     program.call(150)
+    assert both.builds == 1
+    program.call(400)
     assert both.builds == 2
 
 

@@ -2,7 +2,7 @@
 
 It also prints the size of the last step's result, for pairs.py to compare.
 
-Usage: loops.py (eager | fit | SUITE_MODEL BATCH) STEPS
+Usage: loops.py (eager | fit | alternate | SUITE_MODEL BATCH) STEPS
 """
 
 import resource
@@ -29,6 +29,21 @@ elif name == "fit":
 
     def run() -> object:
         return model.fit(data, data[:, :1], verbose=0).history["loss"]
+elif name == "alternate":
+    data = np.random.standard_normal((64, 16)).astype("float32")
+    model, target = (
+        keras.Sequential(
+            [keras.Input((16,)), keras.layers.Dense(64, "tanh"), keras.layers.Dense(4)]
+        )
+        for _ in range(2)
+    )
+    model.compile("sgd", "mse")
+
+    def run() -> object:
+        values = target.predict(data, verbose=0)
+        model.fit(data, data[:, :4] + values / 2, verbose=0)
+        target.set_weights(model.get_weights())
+        return values
 else:
     run = load(name, int(sys.argv[2])).run
 
