@@ -14,12 +14,35 @@ from .feed import Batches, Feed
 from .loops import is_in_memory, is_usual, running
 from .observation import is_library_alone
 
+# Fewer rows may fall into the same order twice by chance.
+_FEWEST_ROWS = 16
 
-@functools.lru_cache(maxsize=4)
-def _permutations(rows: int, seed: int | None) -> Any:
-    """From Keras's own pipeline, as each release shuffles in its own way."""
-    adapter = compat.ArrayDataAdapter(np.arange(rows), batch_size=rows, shuffle=True)
-    return adapter.get_tf_dataset()
+
+class _Permutations:
+    """One for each epoch, from Keras's own pipeline, as each release shuffles in its own way."""
+
+    def __init__(self, rows: int, seed: int | None) -> None:
+        adapter = compat.ArrayDataAdapter(np.arange(rows), batch_size=rows, shuffle=True)
+        self._dataset, self._rows, self._is_seeded = (
+            adapter.get_tf_dataset(),
+            rows,
+            seed is not None,
+        )
+        self._drawn: list[Any] = []
+
+    def __iter__(self) -> Iterator[Any]:
+        # Starting an iterator takes longer than a small fit. Two draws show what the rest would be.
+        if len(self._drawn) == 2 and self._rows >= _FEWEST_ROWS:
+            if np.array_equal(*self._drawn):
+                return iter(self._drawn[:1])
+            if not self._is_seeded:
+                return iter([np.random.default_rng().permutation(self._rows)])
+        order = tf.nest.flatten(next(iter(self._dataset)))[0].numpy()
+        self._drawn = [*self._drawn[-1:], order]
+        return iter([order])
+
+
+_permutations = functools.lru_cache(maxsize=4)(_Permutations)
 
 
 def _batches(adapter: Any, shuffle: bool, size: int) -> Batches:
