@@ -31,6 +31,8 @@ def _differs(node: Node) -> bool:
 def _obstacle(graph: Graph, node: Node, varying: set[str]) -> str | None:
     if lacking := missing(OPS, graph, node) or (_differs(node) and f"this {node.op}"):
         return f"OpenVINO lacks {lacking}, or computes it differently"
+    if node.op in ("StridedSlice", "Slice") and any(n in varying for n, _ in node.inputs[1:]):
+        return f"OpenVINO does not check a {node.op} whose bounds depend on values"
     for ref in node.inputs:
         spec = graph.spec(ref)
         if spec.dtype == tf.resource:

@@ -98,7 +98,7 @@ class Xla:
 
     def build_seconds(self, graph: Graph) -> float:
         nested = sum(len(each.cached_definition.node_def) for each in graph.functions.values())
-        return 0.4 + 0.0008 * max(len(graph.nodes), nested)
+        return 0.4 + 0.003 * max(len(graph.nodes), nested)
 
     def build(self, graph: Graph, args: Sequence[Any]) -> Executable:
         def build_body(body: Graph, inputs: Sequence[Any]) -> Executable:

@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from ...graph import analysis
-from ...graph.editable import Graph, Node, must_compile
+from ...graph.editable import Graph, Node, Ref, must_compile
 from ...graph.effects import CONTROL_FLOW
 from ...graph.passes import guards
 from ..tables import missing
@@ -62,21 +62,37 @@ def _varying_in(callee: Graph, flags: Iterable[bool]) -> set[str]:
     return analysis.varying(callee, [*sources, *(n.name for n in callee.find("ReadVariableOp"))])
 
 
-def _obstacle_inside(graph: Graph, flow: Node, varying: set[str], rehearsed: bool) -> str | None:
+def _through_loop(graph: Graph, loop: Node, flags: list[bool]) -> list[bool] | None:
+    """Which of a loop's values vary, given which of its inputs do. None if its length varies."""
+    names = (loop.attr(name).func.name for name in ("body", "cond"))
+    body, test = (Graph.of_function(graph.functions[name]) for name in names)
+    before = None
+    while before != flags:
+        before, inner = flags, _varying_in(body, flags)
+        flags = [f or name in inner for f, (name, _) in zip(flags, body.outputs, strict=True)]
+    return None if test.outputs[0][0] in _varying_in(test, flags) else flags
+
+
+def _steady_results(graph: Graph, varying: set[str]) -> set[Ref]:
+    """Of loops, such as the counters that a gradient's loop runs back through."""
+    steady = set[Ref]()
+    for node in graph.in_order() if graph.find("While", "StatelessWhile") else ():
+        flags = [ref[0] in varying and ref not in steady for ref in node.inputs]
+        if node.op == "Identity" or "While" in node.op:
+            results = flags if node.op == "Identity" else _through_loop(graph, node, flags)
+            steady |= {(node.name, at) for at, flag in enumerate(results or ()) if not flag}
+    return steady
+
+
+def _obstacle_inside(graph: Graph, flow: Node, flags: list[bool], rehearsed: bool) -> str | None:
     """`rehearsed`: every call with these shapes takes the path that verification took."""
     functions: dict[str, Any] = {a.name: graph.functions[a.name] for a in flow.function_attrs()}
     if any(must_compile(each) is False for each in functions.values()):
         return _REFUSED
     callees = {name: Graph.of_function(function) for name, function in functions.items()}
-    flags = [name in varying for name, _ in flow.inputs]
     if "While" in flow.op:
-        body, test = (callees[flow.attr(name).func.name] for name in ("body", "cond"))
-        before = None
-        while before != flags:
-            before, inner = flags, _varying_in(body, flags)
-            flags = [f or name in inner for f, (name, _) in zip(flags, body.outputs, strict=True)]
-        if test.outputs[0][0] in _varying_in(test, flags):
-            rehearsed, flags = False, [True] * len(flags)
+        carried = _through_loop(graph, flow, flags)
+        rehearsed, flags = rehearsed and carried is not None, carried or [True] * len(flags)
     elif "Call" not in flow.op:
         rehearsed, flags = rehearsed and not flags[0], flags[1:]
     for callee in callees.values():
@@ -94,11 +110,13 @@ def _obstacles(graph: Graph, varying: set[str], rehearsed: bool) -> dict[str, st
         name: f"the last bit of {graph.nodes[name].op} decides a comparison or a rounding"
         for name in analysis.approximations_before_steps(graph)
     }
+    steady = _steady_results(graph, varying)
     for name, node in graph.nodes.items():
         if name in graph.args or node.op == "Const" or guards.is_assertion(node):
             continue
         if node.op in CONTROL_FLOW:
-            reason = _obstacle_inside(graph, node, varying, rehearsed)
+            flags = [ref[0] in varying and ref not in steady for ref in node.inputs]
+            reason = _obstacle_inside(graph, node, flags, rehearsed)
         else:
             reason = _obstacle(graph, node, varying)
         if reason:
