@@ -85,7 +85,7 @@ def chart(name: str) -> str:
             row = rows[contender]
             width = 500 * (row["ratio"] or 0) / longest
             failed = "wrong once weights change" if row["status"] == "wrong" else row["status"]
-            label = f"{row['ratio']:.1f}" if row["ratio"] else failed
+            label = f"{row['ratio']:.1f}" if row["ratio"] else f"{TITLES[contender]}: {failed}"
             parts += [bar(150, y, width, contender), text(154 + width, y + 10, label)]
             y += 13
         y += 10

@@ -22,7 +22,10 @@ def test_the_demo_gives_plain_answers_and_reports_its_rows(tmp_path):
     def reported(*command):
         done = run("zentf-run", "-q", "--report", tmp_path / "report.json", *command)
         assert "zentf-run: warning" not in done.stderr
-        rows = json.loads((tmp_path / "report.json").read_text())["calls"]
+        rows, hints = map(
+            json.loads((tmp_path / "report.json").read_text()).get, ("calls", "hints")
+        )
+        assert [each for each in hints if "--amp" not in each] == []
         return done.stdout, {row["name"].rpartition(".")[2]: row for row in rows}
 
     def losses(output):

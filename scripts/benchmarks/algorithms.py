@@ -10,7 +10,9 @@ from zentf_launch.bench.cases import Case
 from zentf_launch.bench.pairing import Method, measure_models
 from zentf_launch.cli.arguments import field_for
 
-field = field_for(Request(backend="zentf", kernels="off", jit="off", no_table=True), True)
+field = field_for(
+    Request(backend="zentf", kernels="off", jit="off", engine="tensorflow", no_table=True), True
+)
 for case in (Case("mlp", 1), Case("mlp", 256), Case("dlrm", 512), Case("train_mlp", 16)):
     contenders = [field.contender("plain", case.command)]
     contenders += [field.contender(algo, case.command, algo=algo) for algo in sys.argv[1:]]

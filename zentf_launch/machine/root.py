@@ -90,9 +90,11 @@ def open_root(sysroot: str | None) -> Root:
         return Root()
     if not os.path.exists(sysroot):
         raise LaunchError(f"--sysroot {sysroot} does not exist; name a folder or a capture")
-    from .archive import ArchiveRoot
+    root = Root(sysroot)
+    if not os.path.isdir(sysroot):
+        from .archive import ArchiveRoot
 
-    root = Root(sysroot) if os.path.isdir(sysroot) else ArchiveRoot(sysroot)
+        root = ArchiveRoot(sysroot)
     if (found := root.text("zentf/format")[:20]) not in ("", str(FORMAT)):
         raise LaunchError(
             f"--sysroot {sysroot} has format {found}, but this release reads {FORMAT}; "

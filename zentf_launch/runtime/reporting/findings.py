@@ -1,6 +1,7 @@
 """Turns what was counted into rows with reasons, and hints that name a next step."""
 
 import os
+import re
 import shlex
 import sys
 from collections.abc import Iterator
@@ -67,8 +68,9 @@ def _advice(site: Site, config: Config) -> Iterator[str]:
     if config.fast_bf16 and not config.amp and outcome.mostly_products:
         yield "is mostly products, and this CPU has bf16: try --amp, at lower precision"
     if outcome.engine not in ("openvino", "xla"):
-        # Only a refusal that names a line of the program is the user's to act on.
-        for note in [text for text in _notes(outcome, "refused") if ".py:" in text][:1]:
+        # An op whose only line is the call itself was made by a library, not by the user.
+        located = (text for text in _notes(outcome, "refused") if re.search(r":\d+\)$", text))
+        for note in [text for text in located if not text.endswith(f"({site.where})")][:1]:
             yield f"is {note}; replace that op, or move it out of the function"
 
 

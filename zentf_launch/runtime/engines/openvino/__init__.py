@@ -58,6 +58,9 @@ class OpenVino:
         side = graph.descendants(graph.fixed - needed, lambda node: False)
         body -= side
         if not heavy or 5 * sum(work.get(name, 0) for name in body) < sum(work.values()):
+            trained = graph.descendants(graph.written, lambda node: False)
+            if any(node.name in trained for node in graph.find(*analysis.HEAVY)):
+                raise Refusal("it is for inference, and most of this is training")
             raise Refusal(main_obstacle(graph, obstacles) if obstacles else "little would gain")
         graph.fixed &= graph.ancestors(body)
         return body
