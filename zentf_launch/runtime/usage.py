@@ -125,6 +125,8 @@ class Site:
             self.where = calling_line()
         if gauged:
             self._gauge.add(shapes, seconds, plain)
+            # A plain call passes the selection by, and must not look like its end.
+            Outcome.settling_calls += plain
         return result
 
     def speed_up(self) -> float | None:
