@@ -1,5 +1,6 @@
 """For an engine that runs only some ops: its body, with TensorFlow before and after."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -10,6 +11,19 @@ from ..graph.editable import Graph
 from ..graph.emit import Registered
 from ..graph.rewriting import Rewriter
 from .contract import Executable, Refusal
+
+
+class PartialEngine(ABC):
+    @abstractmethod
+    def body(self, graph: Graph) -> set[str]:
+        """The nodes that it would run. Raises `Refusal`."""
+
+    def refusal(self, graph: Graph) -> str | None:
+        try:
+            self.body(graph)
+        except Refusal as reason:
+            return str(reason)
+        return None
 
 
 def main_obstacle(graph: Graph, obstacles: Mapping[str, str]) -> str:

@@ -13,7 +13,7 @@ from ...graph import analysis, split
 from ...graph.editable import Graph
 from ...threads import compute_threads
 from ..contract import Executable, Refusal
-from ..partial import build_around, main_obstacle
+from ..partial import PartialEngine, build_around, main_obstacle
 from . import library, lowering, vetting
 from .executable import Compiled, is_narrow
 
@@ -36,7 +36,7 @@ def _is_tiny(graph: Graph) -> bool:
     return products + 10 * sum(x.shape.num_elements() for x in specs) < _TINY_WORK
 
 
-class OpenVino:
+class OpenVino(PartialEngine):
     name = "openvino"
     any_shape, one_shape, holds_weights, gains_on_products = True, True, True, True
 
@@ -64,13 +64,6 @@ class OpenVino:
             raise Refusal(main_obstacle(graph, obstacles) if obstacles else "little would gain")
         graph.fixed &= graph.ancestors(body)
         return body
-
-    def refusal(self, graph: Graph) -> str | None:
-        try:
-            self.body(graph)
-        except Refusal as reason:
-            return str(reason)
-        return None
 
     def build_seconds(self, graph: Graph) -> float:
         return 0.15 + 0.0005 * len(graph.nodes) + _weight_bytes(graph) / 5e8

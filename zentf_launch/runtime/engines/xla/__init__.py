@@ -13,7 +13,7 @@ from ...graph.editable import Graph, Ref
 from ...graph.emit import Registered
 from ...graph.passes import guards, mixed_precision
 from ..contract import Executable, Refusal
-from ..partial import build_around, main_obstacle, note_declined
+from ..partial import PartialEngine, build_around, main_obstacle, note_declined
 from . import repairs, vetting
 from .ops import GUARDS, ROW_LOOKUP
 
@@ -71,7 +71,7 @@ class _Compiled:
         return outputs
 
 
-class Xla:
+class Xla(PartialEngine):
     name = "xla"
     any_shape, one_shape, holds_weights, gains_on_products = False, True, False, False
 
@@ -88,13 +88,6 @@ class Xla:
         if 2 * sum(work.get(name, 0) for name in body) <= sum(work.values()):
             raise Refusal(main_obstacle(graph, obstacles) if obstacles else "it computes nothing")
         return body
-
-    def refusal(self, graph: Graph) -> str | None:
-        try:
-            self.body(graph)
-        except Refusal as reason:
-            return str(reason)
-        return None
 
     def build_seconds(self, graph: Graph) -> float:
         nested = sum(len(each.cached_definition.node_def) for each in graph.functions.values())
