@@ -24,7 +24,7 @@ _SEPARABLE = (*effects.STATE_ELSEWHERE, "Random", "TruncatedNormal", "Multinomia
 
 
 @cache
-def _cpu_only() -> bool:
+def cpu_only() -> bool:
     return all(device.device_type == "CPU" for device in tf.config.list_logical_devices())
 
 
@@ -93,8 +93,8 @@ def _in_stages(traced: Traced, config: Config, outcome: Outcome) -> Run | None:
 
 
 def start(traced: Traced, args: Sequence[Any], config: Config, outcome: Outcome) -> Run:
-    if traced.compiled_by_program or not _cpu_only():
-        _leave(traced, outcome, "the program compiles it" if _cpu_only() else "there is a GPU")
+    if traced.compiled_by_program or not cpu_only():
+        _leave(traced, outcome, "the program compiles it" if cpu_only() else "there is a GPU")
         return traced.original
     has_engines = config.jit != "off" or config.engine != "tensorflow"
     worth_cutting = has_engines and not analysis.HEAVY.isdisjoint(traced.ops)

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from ... import compat
 from ...config import Config
+from ...selection.entry import cpu_only
 from .feed import Batches, Feed
 from .loops import is_in_memory, is_usual, running
 from .observation import is_library_alone
@@ -101,7 +102,7 @@ def _dispatching(original: Callable[..., None]) -> Callable[..., None]:
     """Handing each batch's logs to another thread costs more than Keras's own callbacks do."""
 
     def dispatch(self: Any, report: Callable[..., None], *args: Any) -> None:
-        if any(getattr(each, "async_safe", False) for each in self.callbacks):
+        if not cpu_only() or any(getattr(each, "async_safe", False) for each in self.callbacks):
             return original(self, report, *args)
         return report(*args)
 
@@ -114,5 +115,5 @@ def install(config: Config, keras: Any) -> None:
     steps = next(name for name in compat.EPOCH_STEPS if hasattr(epochs, name))
     setattr(epochs, steps, _advancing(getattr(epochs, steps)))
     epochs.__init__ = _feeding(epochs.__init__, keras)
-    if hasattr(callbacks, compat.DISPATCH) and not tf.config.list_physical_devices("GPU"):
+    if hasattr(callbacks, compat.DISPATCH):
         setattr(callbacks, compat.DISPATCH, _dispatching(getattr(callbacks, compat.DISPATCH)))
