@@ -1,8 +1,11 @@
 """Builds run beside the program, one at a time."""
 
+import atexit
 import os
 import threading
 from collections.abc import Callable
+
+from .. import exits
 
 
 class Background:
@@ -24,7 +27,8 @@ class Background:
 
         def run() -> None:
             try:
-                work()
+                with exits.parked_at_shutdown():
+                    work()
             finally:
                 self.epoch += 1
                 self._lock.release()
@@ -33,14 +37,20 @@ class Background:
             return False
         self.epoch += 1
         try:
-            # Not a daemon: exiting under a compiler crashes.
-            threading.Thread(target=run, name="zentf-build", daemon=False).start()
+            threading.Thread(target=run, name="zentf-build", daemon=exits.ARE_POSSIBLE).start()
         except RuntimeError:
             self._lock.release()
             return False
         return True
 
+    def abandon(self) -> None:
+        """A compiler cannot be stopped, and crashes if its libraries are taken down under it."""
+        if self.busy:
+            exits.skip_native_destructors()
+            exits.release_programs_globals()
+
 
 background = Background()
+atexit.register(background.abandon)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=lambda: Background.__init__(background))

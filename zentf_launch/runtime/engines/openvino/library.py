@@ -13,6 +13,8 @@ import weakref
 from functools import cache
 from typing import Any
 
+from ... import exits
+
 _MODULE = "openvino._pyopenvino"
 # Whatever holds OpenVINO's threads.
 _users: "weakref.WeakSet[Any]" = weakref.WeakSet()
@@ -56,9 +58,7 @@ def _abandon_after_fork() -> None:
     forked = True
     for user in list(_users):
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(user))
-    libc = ctypes.CDLL(None)
-    if hasattr(libc, "on_exit"):
-        libc.on_exit(libc["_exit"], None)
+    exits.skip_native_destructors()
 
 
 @cache

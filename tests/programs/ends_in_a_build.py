@@ -1,0 +1,42 @@
+"""Ends during a build that would go on for ever. Usage: ends_in_a_build.py exit|ctrl-c FILE"""
+
+import atexit
+import ctypes
+import importlib
+import signal
+import sys
+import threading
+
+import tensorflow as tf
+
+trial = importlib.import_module("_zentf_launch.runtime.selection.trial").Trial
+build, is_building = trial.build, threading.Event()
+
+
+def build_again_and_again(self, snapshot):
+    while True:
+        self.candidate = None
+        build(self, snapshot)
+        is_building.set()
+
+
+trial.build = build_again_and_again
+weights = [tf.Variable(tf.eye(200) + at) for at in range(20)]
+
+
+@tf.function
+def deep(x):
+    for each in weights:
+        x = tf.tanh(x @ each)
+    return x
+
+
+while not is_building.is_set():
+    deep(tf.ones((1, 200)))
+unclosed = open(sys.argv[2], "w")  # noqa: SIM115
+unclosed.write("kept")
+ctypes.CDLL(None).puts(b"from C")
+atexit.register(print, "left while building", flush=True)
+if sys.argv[1] == "ctrl-c":
+    signal.raise_signal(signal.SIGINT)
+sys.exit(7)
