@@ -79,6 +79,21 @@ def test_strings_and_wide_ids_stay_in_tensorflow(hook):
     assert hook.said(KEPT)
 
 
+@pytest.mark.parametrize("bad", [-1, 5])
+def test_each_of_many_tables_keeps_its_own_limit(hook, bad):
+    weights, _ = product()
+    tables = [tf.Variable(X[:1] * np.arange(rows, dtype="f")[:, None]) for rows in (9, 9, 5, 9)]
+
+    def scores(ids):
+        return sum(tf.gather(each, ids[:, at]) for at, each in enumerate(tables)) @ weights
+
+    function, ids = tf.function(scores), tf.constant([[8, 5, 4, 0]])
+    np.testing.assert_allclose(function(ids), scores(ids), atol=1e-4)
+    assert (hook.said(KEPT), hook.said("TensorFlow ran a call")) == (1, 0)
+    with pytest.raises(tf.errors.InvalidArgumentError):
+        function(tf.constant([[8, 5, bad, 0]]))
+
+
 def test_a_tape_keeps_its_gradients(hook):
     weights, function = product()
     assert_right(function, weights)
@@ -130,12 +145,12 @@ def test_a_forked_child_exits(hook):
 def test_memory_is_flat_over_models_made_and_dropped(hook):
     sizes = []
     for _ in range(6):
-        for _ in range(10):
-            product(1 << 17)[1](X)
+        for _ in range(34):
+            product(1 << 16)[1](X)
         gc.collect()
         sizes.append(psutil.Process().memory_info().rss >> 20)
     assert hook.said(KEPT)
-    # Thirty sets of weights are 120 MB, and as much again when packed.
+    # A hundred sets of weights are 200 MB, and as much again when packed.
     assert min(sizes[-2:]) < max(sizes[:2]) + 80
 
 

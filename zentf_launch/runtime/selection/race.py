@@ -8,16 +8,18 @@ from collections.abc import Callable
 # A challenger must be this much faster, so that noise alone does not crown it.
 _MARGIN = 0.97
 _FEWEST_ROUNDS, _USUAL_ROUNDS, _MOST_ROUNDS = 2, 7, 100
-_FEWEST_UNEVEN_ROUNDS = 5
+_FEWEST_UNEVEN_ROUNDS, _ROUNDS_FOR_A_SMALL_GAP = 5, 4
 _ENOUGH_SECONDS = 0.25
 _CALLS_FOR_EACH_THREAD = 4
+# In a call this long, a cold cache makes no difference.
+_LONG_CALL = 0.04
 
 
 class Race:
     """The two sides take turns, and each pair of turns gives one ratio.
 
-    Where calls follow one another, a turn is two calls, and the faster hides a cold cache. Where
-    they overlap, a call's own time is mostly waiting, so a turn measures throughput.
+    Where short calls follow one another, a turn is two, and the faster hides a cold cache. Where
+    calls overlap, a call's own time is mostly waiting, so a turn measures throughput.
     """
 
     def __init__(self, clock: Callable[[], float]) -> None:
@@ -60,7 +62,8 @@ class Race:
                 self._shapes.add(shapes)
             self._calls, self._quickest = self._calls + 1, min(self._quickest, seconds)
             crowded = self._crowd > 1
-            if self._calls >= (_CALLS_FOR_EACH_THREAD * self._crowd if crowded else 2):
+            alone = 1 if seconds > _LONG_CALL else 2
+            if self._calls >= (_CALLS_FOR_EACH_THREAD * self._crowd if crowded else alone):
                 self._end_turn(self._busy / self._calls if crowded else self._quickest, crowded)
 
     def _end_turn(self, seconds: float, crowded: bool) -> None:
@@ -81,7 +84,8 @@ class Race:
         ratios = self._ratios[:]
         if len(ratios) < (_FEWEST_UNEVEN_ROUNDS if len(self._shapes) > 1 else _FEWEST_ROUNDS):
             return None
-        plain_to_see = max(ratios) < 0.8 or min(ratios) > 1.25
+        gap = 1.25 if len(ratios) < _ROUNDS_FOR_A_SMALL_GAP else 1.1
+        plain_to_see = max(ratios) < 1 / gap or min(ratios) > gap
         usual = _USUAL_ROUNDS * len(self._shapes)
         enough = len(ratios) >= _MOST_ROUNDS or (
             len(ratios) >= usual and self._seconds > _ENOUGH_SECONDS

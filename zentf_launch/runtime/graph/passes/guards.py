@@ -14,6 +14,7 @@ from ..editable import Graph, Node, Ref
 
 # Stands for the node's own result among a guard's operands.
 RESULT = None
+_MANY_TABLES = 4
 
 
 class Guard(NamedTuple):
@@ -98,13 +99,33 @@ def condition(graph: Graph, node: Node, guard: Guard) -> Ref:
     return graph.expand(node, guard.holds, guard.holds, operands)
 
 
+def _rows_of_table(graph: Graph, node: Node) -> int | None:
+    if node.op != "GatherV2" or graph.value(node.inputs[2]) != 0:
+        return None
+    shape = graph.spec(node.inputs[0]).shape
+    return shape[0] if shape.rank else None
+
+
+def _lookups_within(graph: Graph, lookups: Mapping[Node, int]) -> Ref:
+    """One test for all tables. A recommender has dozens, each cheaper than its own test."""
+
+    def holds(*indices: Any) -> Any:
+        flat = [tf.cast(tf.reshape(each, [-1]), tf.int64) for each in indices]
+        limits = [tf.fill(tf.shape(x), n) for x, n in zip(flat, lookups.values(), strict=True)]
+        return within(tf.concat(flat, 0), tf.concat(limits, 0))
+
+    return graph.expand(next(iter(lookups)), holds, holds, [node.inputs[1] for node in lookups])
+
+
 def conditions(
     graph: Graph, nodes: Sequence[Node], table: Mapping[str, Guard]
 ) -> list[tuple[str, Ref]]:
     """For each guarded node, what would have failed and the test. Assertions become tests."""
-    found = []
+    lookups = {node: rows for node in nodes if (rows := _rows_of_table(graph, node))}
+    lookups = lookups if len(lookups) >= _MANY_TABLES else {}
+    found = [(COMMON["GatherV2"].failure, _lookups_within(graph, lookups))] if lookups else []
     for node in nodes:
-        if guard := guard_of(graph, node, table):
+        if node not in lookups and (guard := guard_of(graph, node, table)):
             found.append((guard.failure, condition(graph, node, guard)))
             if node.op == "Assert":
                 graph.become(node, "NoOp", [])
