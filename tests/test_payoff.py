@@ -27,6 +27,7 @@ def traced(function, shapes, specs=None):
         (tf.matmul, [(7, 2, 3), (3, 5)], [(None, None, 3), (3, 5)], 210),
         (tf.function(tf.matmul), [(2, 3), (3, 5)], None, 30),
         (tf.matmul, [(2, 3), (3, 5)], [None, None], 0),
+        (lambda x, w: tf.nn.conv2d(x, w, 2, "SAME"), [(2, 6, 6, 3), (3, 3, 3, 5)], None, 2430),
         (tf.add, [(2, 3), (2, 3)], None, 0),
     ],
 )

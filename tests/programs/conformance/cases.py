@@ -136,6 +136,38 @@ for name, kernel in (("Conv2D", (3, 3, 4, 4)), ("DepthwiseConv2dNative", (3, 3, 
 WINDOW = ([1, 3, 3, 1], [1, 2, 2, 1], "SAME")
 each("MaxPool AvgPool", [IMAGE], *WINDOW)
 each("MaxPool AvgPool", [IMAGE], *WINDOW[:2], "VALID")
+
+
+def gradient_of(function):
+    """Along a direction that the second operand, which has the result's size or more, gives."""
+
+    def gradient(x, direction):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            y = function(x)
+        return tape.gradient(y, x, tf.reshape(direction[: y.shape.num_elements()], y.shape))
+
+    return gradient
+
+
+ODD = V(2, 7, 5, 3)
+for window, strides, padding in [
+    (2, 2, "VALID"),
+    (2, 2, "SAME"),
+    (3, 2, "SAME"),
+    ((3, 2), 1, "VALID"),
+    (2, 3, "SAME"),
+]:
+    pool = partial(nn.max_pool2d, ksize=window, strides=strides, padding=padding)
+    case("MaxPool", pool, ODD)
+    case("MaxPoolGrad", gradient_of(pool), ODD, V(210))
+    ties = gradient_of(pool)
+    case("MaxPoolGrad", lambda x, dy, ties=ties: ties(tf.sign(x), dy), ODD, V(210))
+    kernel = (*np.broadcast_to(window, 2), 3, 2)
+    image = np.linspace(-1, 1, 210, dtype="float32").reshape(ODD.shape)
+    convolved = partial(nn.conv2d, image, strides=strides, padding=padding)
+    case("Conv2DBackpropFilter", gradient_of(convolved), V(*kernel), V(210))
+each("BiasAddGrad", [IMAGE])
 case("AvgPoolGrad", partial(by_position("AvgPoolGrad", *WINDOW), IMAGE.shape), V(2, 3, 3, 4))
 case(
     "FusedBatchNormV3",

@@ -11,12 +11,14 @@ from ..graph.analysis import HEAVY, PRODUCTS, work
 from ..graph.editable import Graph
 from ..threads import compute_threads
 
-# About 40% of what an AVX2 core reaches. Above it, a call is mostly products already.
-_BUSY_FLOPS_PER_THREAD = 20e9
+# About 40% and 60% of what an AVX2 core reaches. Between them, a call fills up with products.
+_BUSY_FLOPS_PER_THREAD, _FULL_FLOPS_PER_THREAD = 20e9, 30e9
 # A program that ends just after such a wait has lost a twentieth of its time.
 _PATIENCE = 20
 _SMALLEST_BUILD_SECONDS = 0.4
 _SHORTEST_HEAVY_CALL = 0.002
+# Op: where the convolved image and the kernel are, among its inputs and then its result.
+_CONVOLUTIONS = {"Conv2D": (2, 1), "Conv2DBackpropInput": (2, 1), "Conv2DBackpropFilter": (2, 3)}
 
 
 def seconds_before_looking(size: int) -> float:
@@ -34,6 +36,13 @@ def _summed_axes(op: Any) -> list[int]:
     return [axis for axis, letter in letters if letter not in result]
 
 
+def _multiplied_sizes(op: Any) -> list[int | None]:
+    if op.type in PRODUCTS:
+        return [*op.outputs[0].shape, *(op.inputs[0].shape[at] for at in _summed_axes(op))]
+    image, kernel = ([*op.inputs, *op.outputs][at].shape for at in _CONVOLUTIONS[op.type])
+    return [*image, *kernel[:-1]]
+
+
 def product_flops(graph: Graph, args: Sequence[Any]) -> int:
     """An estimate for one call. It errs low: a loop's body counts once."""
     # Open sizes, such as batch and sequence length, are taken to be those of an argument.
@@ -46,9 +55,9 @@ def product_flops(graph: Graph, args: Sequence[Any]) -> int:
         default=1,
     )
     flops = 0
-    for op in graph.operations(*PRODUCTS):
-        if op.inputs[0].shape and op.outputs[0].shape:
-            sizes = [*op.outputs[0].shape, *(op.inputs[0].shape[at] for at in _summed_axes(op))]
+    for op in graph.operations(*PRODUCTS, *_CONVOLUTIONS):
+        if all(x.shape for x in (*op.inputs, *op.outputs)):
+            sizes = _multiplied_sizes(op)
             known = math.prod(size for size in sizes if size is not None)
             flops += 2 * known * (open_sizes if None in sizes else 1)
     return flops
@@ -65,7 +74,9 @@ def seconds_before_building(
 ) -> float:
     """As long as the build takes, so that a program never loses more time than it had spent."""
     cost = engine.build_seconds(graph)
-    busy = _BUSY_FLOPS_PER_THREAD * compute_threads() * call_seconds
-    if engine.gains_on_products or product_flops(graph, args) < busy:
+    if engine.gains_on_products:
         return cost
-    return max(cost, _SMALLEST_BUILD_SECONDS + _PATIENCE * (cost - _SMALLEST_BUILD_SECONDS))
+    rate = product_flops(graph, args) / compute_threads() / call_seconds
+    fullness = (rate - _BUSY_FLOPS_PER_THREAD) / (_FULL_FLOPS_PER_THREAD - _BUSY_FLOPS_PER_THREAD)
+    patience = _PATIENCE * min(max(fullness, 0), 1) ** 2
+    return max(cost, _SMALLEST_BUILD_SECONDS + patience * (cost - _SMALLEST_BUILD_SECONDS))

@@ -15,6 +15,7 @@ from ...graph.passes import guards, mixed_precision
 from ..contract import Executable, Refusal
 from ..partial import PartialEngine, build_around, main_obstacle, note_declined
 from . import repairs, vetting
+from .invariants import Invariants
 from .ops import GUARDS, ROW_LOOKUP
 
 
@@ -35,13 +36,14 @@ def _gather_rows(graph: Graph) -> list[tuple[str, Ref]]:
 
 class _Compiled:
     def __init__(self, graph: Graph, args: Sequence[Any], bf16: bool) -> None:
+        invariants = Invariants(graph, args)
         tests = [
             *guards.conditions(graph, list(graph.nodes.values()), GUARDS),
             *_gather_rows(graph),
         ]
         if bf16:
             mixed_precision.lower_to_bf16(graph, list(graph.nodes.values()), between=True)
-        repairs.repair(graph)
+        repairs.repair(graph, invariants)
         self._name, self._failures = graph.name, guards.add_verdict(graph, tests)
         graph.prune()
         self._function = Registered(graph, xla=True)
@@ -81,7 +83,7 @@ class Xla(PartialEngine):
     def body(self, graph: Graph) -> set[str]:
         if forbidden := vetting.is_forbidden(graph):
             raise Refusal(forbidden)
-        if self._config.jit == "auto" and vetting.is_heavy_in_convolutions(graph):
+        if self._config.jit == "auto" and vetting.has_slow_convolutions(graph):
             raise Refusal("it is heavy in convolutions")
         obstacles, work = vetting.obstacles(graph), analysis.work(graph)
         body = split.heaviest_body(graph, graph.nodes.keys() - obstacles.keys(), work)

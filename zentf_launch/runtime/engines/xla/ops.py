@@ -46,7 +46,7 @@ OPS = table(
         "float32",
         """Conv2D Conv2DBackpropInput Conv2DBackpropFilter DepthwiseConv2dNative
         DepthwiseConv2dNativeBackpropInput DepthwiseConv2dNativeBackpropFilter AvgPool AvgPoolGrad
-        MaxPool Erf Erfc ResourceApplyAdam ResourceApplyGradientDescent
+        MaxPool MaxPoolGrad Erf Erfc ResourceApplyAdam ResourceApplyGradientDescent
         Bitcast ResourceApplyKerasMomentum ResourceApplyMomentum StatelessRandomUniformV2""",
     ),
     ("bfloat16", "MatMul BatchMatMulV2 Einsum BiasAdd AddV2 Mul Relu ReluGrad"),
@@ -86,6 +86,7 @@ def _in_list(handle: Any, index: Any) -> Any:
 
 _LIST_INDEX = index_guard((0, 1), _in_list)
 _DIVISOR = Guard("an integer is divided by zero", (1,), lambda y: tf.reduce_all(y != 0))
+_POOLED = Guard("there is a NaN", (0,), lambda x: tf.reduce_all(x > -float("inf")))
 ROW_LOOKUP = index_guard((0, 1), lambda x, at: within(at, tf.shape(x)[0]))
 GUARDS = guards.COMMON | {
     "TensorScatterAdd": guards.SCATTER,
@@ -97,7 +98,7 @@ GUARDS = guards.COMMON | {
     "TensorListSetItem": _LIST_INDEX,
     "FloorDiv": _DIVISOR,
     "FloorMod": _DIVISOR,
-    "MaxPool": Guard("there is a NaN", (0,), lambda x: tf.reduce_all(x > -float("inf"))),
+    **dict.fromkeys(("MaxPool", "MaxPoolGrad"), _POOLED),
     "Cast": guards.cast_guard(2.0**63),
     **dict.fromkeys(("Max", "Min", "ArgMax", "ArgMin"), guards.no_nan(0)),
 }

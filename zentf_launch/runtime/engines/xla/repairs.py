@@ -9,7 +9,8 @@ from ...graph import analysis
 from ...graph.editable import Graph, Node, Ref
 from ...graph.effects import CONTROL_FLOW
 from ...graph.rewriting import edit_callees
-from . import philox
+from . import convolutions, philox, pooling
+from .invariants import Invariants
 
 
 def _opaque(x: Any) -> Any:
@@ -85,15 +86,16 @@ def _pin_rounding(graph: Graph, node: Node) -> None:
     _follow(graph, node, _opaque)
 
 
-def repair(graph: Graph) -> bool:
+def repair(graph: Graph, invariants: Invariants) -> bool:
     """Outputs count as sensitive: whatever runs next may turn on their last bit."""
+    changed = invariants.apply(graph)
     nodes = list(graph.nodes.values())
     sensitive = [*analysis.step_inputs(graph), *analysis.edge_inputs(graph)]
     sensitive += [
         ref for node in graph.find(*CONTROL_FLOW, "ArgMax", "ArgMin") for ref in node.inputs
     ]
     exact = analysis.feeding(graph, [*sensitive, *graph.outputs])
-    changed = bool(edit_callees(graph, nodes, repair))
+    changed |= bool(edit_callees(graph, nodes, lambda callee: repair(callee, invariants)))
     for node in nodes:
         if node.op in analysis.ARITHMETIC and node.name in exact:
             _pin_rounding(graph, node)
@@ -106,6 +108,10 @@ def repair(graph: Graph) -> bool:
             _follow(graph, node, _opaque)
         elif philox.is_reproduced(graph, node):
             philox.reproduce(graph, node)
+        elif pooling.is_sliced(node):
+            pooling.slice_up(graph, node)
+        elif convolutions.is_multiplied(graph, node):
+            convolutions.multiply(graph, node)
         elif node.op in _GRADIENTS:
             result = graph.expand(node, node.op, _GRADIENTS[node.op], node.inputs)
             graph.become(node, "Identity", [result], T=node.attr("T"))

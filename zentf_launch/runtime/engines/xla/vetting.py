@@ -10,7 +10,7 @@ from ...graph.editable import Graph, Node, Ref, must_compile
 from ...graph.effects import CONTROL_FLOW
 from ...graph.passes import guards
 from ..tables import missing
-from . import philox
+from . import philox, pooling
 from .ops import CONSTANT_INPUTS, GUARDS, OPS, ROW_LOOKUP
 
 _REFUSED = "the program says jit_compile=False"
@@ -32,6 +32,8 @@ def _obstacle(graph: Graph, node: Node, varying: set[str]) -> str | None:
         return f"XLA's {node.op} gives another random stream"
     if lacking := missing(OPS, graph, node):
         return f"XLA lacks {lacking}, or computes it differently"
+    if node.op == "MaxPoolGrad" and not pooling.is_sliced(node):
+        return "XLA lacks this MaxPoolGrad, or computes it differently"
     constant = CONSTANT_INPUTS.get(node.op, ())
     if node.op == "DynamicStitch":
         constant = tuple(range(len(node.inputs) // 2))
@@ -161,9 +163,20 @@ def is_forbidden(graph: Graph) -> str | None:
     return _REFUSED if refused and not by_keras else None
 
 
-def is_heavy_in_convolutions(graph: Graph) -> bool:
-    """XLA's are up to 40 times slower. One at the start of a transformer does not matter."""
-    if analysis.CONVOLUTIONS.isdisjoint(graph.op_types()):
+def _is_grouped(op: Any) -> bool:
+    is_depthwise = op.type == "DepthwiseConv2dNative"
+    return bool(is_depthwise or op.inputs[0].shape[-1:] != op.inputs[1].shape[-2:-1])
+
+
+def has_slow_convolutions(graph: Graph) -> bool:
+    """XLA's grouped ones are up to 40 times slower, and the rest gain only in training.
+
+    One at the start of a transformer does not matter.
+    """
+    ops = graph.op_types()
+    if analysis.CONVOLUTIONS.isdisjoint(ops):
         return False
+    if "Conv2DBackpropFilter" in ops:
+        return any(map(_is_grouped, graph.operations("Conv2D", "DepthwiseConv2dNative")))
     convolutions = len(graph.find(*analysis.CONVOLUTIONS))
     return not 0 < 10 * convolutions <= len(graph.find(*analysis.PRODUCTS))
