@@ -4,7 +4,7 @@ import importlib.util
 import re
 
 import pytest
-from support import REPOSITORY, run
+from support import PROGRAMS, REPOSITORY, run
 
 PACKAGES = [name for name in ("keras", "tf_keras") if importlib.util.find_spec(name)]
 
@@ -31,10 +31,20 @@ def test_openvino_is_a_good_guest():
     )
 
 
-def test_compiled_functions():
-    assert passes(
-        "functions", "--jit", "on", "--engine", "tensorflow", KERAS_PACKAGES=" ".join(PACKAGES)
-    )
+@pytest.mark.parametrize("name", ["functions", "training"])
+def test_compiled(name):
+    assert passes(name, "--jit", "on", "--engine", "tensorflow", KERAS_PACKAGES=" ".join(PACKAGES))
+
+
+@pytest.mark.parametrize(
+    ("engine", "how", "status"), [("--jit=off", "exit", 7), ("--engine=tensorflow", "ctrl-c", -2)]
+)
+def test_a_program_ends_without_waiting_for_a_build(tmp_path, engine, how, status):
+    program = PROGRAMS / "ends_in_a_build.py"
+    done = run("zentf-run", engine, program, how, tmp_path / "unclosed", status=None)
+    assert done.returncode == status, done.stderr
+    assert sorted(done.stdout.splitlines()) == ["from C", "left while building"]
+    assert (tmp_path / "unclosed").read_text() == "kept"
 
 
 def test_determinism_turns_the_races_off():

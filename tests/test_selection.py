@@ -117,6 +117,13 @@ def test_a_faster_engine_waits_for_its_build_time_and_no_step_runs_twice():
     assert program.count.numpy() == 39
 
 
+@pytest.mark.parametrize(("steps", "builds"), [(20, 0), (200, 1)])
+def test_a_loop_that_is_known_to_be_long_does_not_wait(monkeypatch, steps, builds):
+    monkeypatch.setattr(selection, "steps_ahead", lambda: steps)
+    Program(fast := Fake("fast", 0.02)).call(6)
+    assert fast.builds == builds
+
+
 def test_a_slower_engine_loses(log):
     assert Program(Fake("slow", 0.2)).call(60) == "plain"
     assert texts(log, "lost") == ["slow dropped: 0.50 times the speed of plain"]

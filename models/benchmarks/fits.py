@@ -95,13 +95,16 @@ def fit_cnn(batch: int) -> Workload:
 
 
 def main() -> None:
+    import resource  # Windows has none, and needs it for no case of the suite.
+
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("task", choices=_TASKS)
     (model, x, epochs), y = _compiled(parser.parse_args().task)
     start = time.perf_counter()
     losses = model.fit(x, y, epochs=epochs, validation_split=0.1, verbose=0).history["loss"]
-    print(f"loop: {time.perf_counter() - start:.2f} s; losses:", *(f"{x:.4f}" for x in losses))
-    print(f"answer: {losses[0]:.4f}")
+    seconds, peak = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    print(f"loop: {seconds:.2f} s; peak MiB: {peak // 1024}")
+    print("answer:", *(f"{x:.4f}" for x in losses))
 
 
 if __name__ == "__main__":

@@ -95,6 +95,8 @@ class Site:
         self.count, self.seconds = 0, 0.0
         self.seconds_waiting = self.seconds_tracing = 0.0
         self.traces = 0
+        # The steps that the Keras loop which is running here has yet to take.
+        self.steps_ahead = 0
         self.outcomes: list[Outcome] = []
         # Why its Python is not traced, and the step that would change that.
         self.reason = self.advice = ""
@@ -147,6 +149,10 @@ def site(kind: str, name: str) -> Site:
     if key not in sites and len(sites) >= _MOST_SITES:
         sites.pop(min(list(sites.items()), key=lambda item: item[1].seconds)[0], None)
     return sites.get(key) or sites.setdefault(key, Site(*key))
+
+
+def steps_ahead() -> int:
+    return here.site.steps_ahead if here.site else 0
 
 
 def waiting(read: Callable[..., Result], *args: Any) -> Result:

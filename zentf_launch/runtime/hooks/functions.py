@@ -58,6 +58,7 @@ class Caught:
             site.attach(self._outcome)
             site.comparable &= self._comparable
             self._last_site = site
+        site.steps_ahead -= 1
         try:
             outputs = (self._original if here.plain and self._comparable else self._run)(args)
         except BaseException:

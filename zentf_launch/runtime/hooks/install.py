@@ -63,10 +63,9 @@ class Installer:
         if self.config.jit != "off":
             self._install("keras.jit_compile", keras)
         if self._install("keras.loops", keras) and self.config.trace_models != "off":
-            self._install(
-                "keras.legacy_arrays" if compat.is_legacy(keras) else "keras.arrays", keras
-            )
-            self._install("keras.model_calls", keras)
+            loops = ["legacy_arrays"] if compat.is_legacy(keras) else ["arrays", "steps"]
+            for name in (*loops, "model_calls"):
+                self._install(f"keras.{name}", keras)
 
     def imported(self, module: Any) -> None:
         if module.__name__ == "tensorflow":

@@ -14,7 +14,7 @@ from ..engines import Lineup
 from ..engines.contract import Engine, Refusal
 from ..events import Kind, brief, log
 from ..graph.traced import Traced
-from ..usage import Outcome
+from ..usage import Outcome, steps_ahead
 from . import payoff
 from .background import Background, background
 from .candidate import Candidate, Shapes, label
@@ -75,7 +75,9 @@ class Selection:
         if earns and not self._worker.busy:
             candidate.seconds += seconds
             self._schedule.count(shapes, seconds)
-        if self._schedule.spent >= self._due:
+        if self._schedule.spent >= self._due or (
+            not self._looked and self._schedule.foreseen(steps_ahead()) > self._due
+        ):
             self._decide(self._advance, shapes, args)
         return outputs
 
@@ -160,7 +162,8 @@ class Selection:
             for each in schedule.prospects:
                 if schedule.untried(each, shapes):
                     schedule.watch(each, args)
-            remaining, prospect, target = schedule.next(shapes, self._runner.best(shapes).engine)
+            kept = self._runner.best(shapes).engine
+            remaining, prospect, target = schedule.next(shapes, kept, steps_ahead())
             self._outcome.settling = remaining < _SOON
             if remaining > 0 or prospect is None:
                 self._due += min(remaining, _LONGEST_PAUSE)

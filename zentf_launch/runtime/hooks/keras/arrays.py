@@ -78,6 +78,9 @@ def _feeding(original: Callable[..., None], keras: Any) -> Callable[..., None]:
 def _trace_for_any_size(spec: Any) -> None:
     """Keras would trace the step for full batches, and again for the last. One serves both."""
     model, step = running()
+    # Gradients are up to 1.5 times slower with a size left open.
+    if step == "train" and len(model.trainable_weights) > len(model.non_trainable_weights):
+        return
     function, data = compat.step_function_of(model, step, spec)
     if not function.experimental_get_tracing_count() and is_library_alone(model):
         function.get_concrete_function(data)

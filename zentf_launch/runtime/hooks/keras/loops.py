@@ -1,5 +1,6 @@
 """Counts fit, evaluate and predict, and knows whether the one that is running is a usual one."""
 
+import contextlib
 import functools
 import sys
 import threading
@@ -24,6 +25,8 @@ _LOOPS = {
 }
 # Keras gathers large batches on other threads, which is worth its pipeline if there are many.
 _LARGE_BATCH_BYTES, _FEW_BATCHES = 4_000_000, 16
+# Early stopping may cut a fit short.
+_MOST_EPOCHS_FORESEEN = 10
 
 
 class _Running(threading.local):
@@ -111,12 +114,29 @@ def _counted(original: Callable[..., Any], name: str) -> Callable[..., Any]:
         try:
             return site.run(functools.partial(original, self, *args, **kwargs), shapes=shapes)
         finally:
-            _running.loop = outer
+            _running.loop, site.steps_ahead = outer, 0
 
     return loop
 
 
+def _foreseeing(original: Callable[[Any, Any], None]) -> Callable[[Any, Any], None]:
+    """A loop tells its callbacks how long it will be."""
+
+    @functools.wraps(original)
+    def set_params(self: Any, params: Any) -> None:
+        if _running.loop and here.site:
+            with contextlib.suppress(Exception):  # The number of steps may be unknown.
+                steps = params["steps"] * min(params["epochs"], _MOST_EPOCHS_FORESEEN)
+                at_once = steps > 1 and getattr(_running.loop[0], "steps_per_execution", None)
+                here.site.steps_ahead = steps // int(at_once or 1)
+        original(self, params)
+
+    return set_params
+
+
 def install(config: Config, keras: Any) -> None:
+    callbacks = keras.callbacks.CallbackList
+    callbacks.set_params = _foreseeing(callbacks.set_params)
     for name in _LOOPS:
         owner = next(each for each in keras.Model.__mro__ if name in vars(each))
         setattr(owner, name, _counted(getattr(owner, name), name))

@@ -1,0 +1,62 @@
+"""Keras 3: a step made of library code alone is traced once, and without needless gradients.
+
+Keras 2 is left alone, as each of its traces draws new seeds for dropout.
+"""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import tensorflow as tf
+
+from ... import compat
+from ...config import Config
+from .loops import is_usual, running
+from .observation import is_library_alone
+
+
+def _made_at_once(make: Callable[..., Any], **options: Any) -> Any:
+    """TensorFlow traces a function again if it has to initialise variables, such as metrics."""
+    if tf.is_symbolic_tensor(options.get("initial_value")):
+        return make(**options)
+    with tf.init_scope():
+        return make(**options | {"experimental_enable_variable_lifting": False})
+
+
+@contextlib.contextmanager
+def _frozen_unwatched(model: Any) -> Iterator[None]:
+    """A tape watches weights that only Keras knows to be frozen, and traces their gradients."""
+    watched = [each.value for each in model.non_trainable_variables if each.value.trainable]
+    try:
+        for variable in watched:
+            setattr(variable, compat.TRAINABLE, False)
+        yield
+    finally:
+        for variable in watched:
+            setattr(variable, compat.TRAINABLE, True)
+
+
+def _is_keras_alone(model: Any) -> bool:
+    try:
+        with tf.init_scope():
+            return is_usual() and running()[0] is model and is_library_alone(model)
+    except Exception:  # Such as a model too large to look through.
+        return False
+
+
+def _traced_once(original: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    @functools.wraps(original)
+    def step(self: Any, data: Any) -> Any:
+        if tf.executing_eagerly() or not _is_keras_alone(self):
+            return original(self, data)
+        with tf.variable_creator_scope(_made_at_once), _frozen_unwatched(self):
+            return original(self, data)
+
+    return step
+
+
+def install(config: Config, keras: Any) -> None:
+    for name in ("train_step", "test_step"):
+        owner = next(each for each in keras.Model.__mro__ if name in vars(each))
+        setattr(owner, name, _traced_once(getattr(owner, name)))
