@@ -107,8 +107,31 @@ def test_a_gain_is_measured_on_a_hundredth_of_the_time(site):
 
     site.kind = "predict"
     plain = sum(site.run(call, shapes=()) for _ in range(20_000))
-    assert site.speed_up() == pytest.approx(5)
-    assert 0 < plain * 0.01 < 0.011 * site.seconds
+    assert site.speed_up() == pytest.approx(5, rel=0.01)
+    assert 0 < plain * 0.01 < 0.01 * site.seconds
+
+
+def test_a_gain_counts_the_wait_and_the_trace(site):
+    def call(seconds):
+        site.clock.now += 0.1 if usage.here.plain else seconds
+
+    site.count = 0
+    for seconds in [1, 0, 0, 0, 0.1, 0.1, 2, *[0.01] * 80]:
+        site.run(call, seconds, shapes=())
+    assert site.speed_up() == pytest.approx((1 + 83 * 0.1) / (1 + 2.2 + 0.8))
+
+
+def test_a_fit_compares_its_steps_and_counts_the_rest_on_both_sides(site):
+    def fit():
+        site.clock.now += 1
+        for _ in range(104):
+            site.begin_step(())
+            site.clock.now += 0.04 if usage.here.plain else 0.01
+            site.end_step()
+
+    site.run(fit)
+    assert site.speed_up() == pytest.approx((1.01 + 4) / (1.01 + 1))
+    assert not usage.here.plain
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import tensorflow as tf
+from conftest import hook_module
 
 rng = np.random.default_rng(0)
 X, Y = rng.standard_normal((70, 4)), rng.integers(0, 3, 70)
@@ -97,6 +98,24 @@ def test_fit_has_the_same_batches_masks_and_logs(keras, hook, options):
         return histories, heard, after, model.get_weights(), tf.random.uniform(())
 
     assert_as_plain(hook, work)
+
+
+def test_plain_steps_for_the_report_change_nothing(keras, hook, monkeypatch):
+    def losses(data):
+        keras.utils.set_random_seed(0)
+        model = keras.Sequential([keras.Input((2,)), *map(keras.layers.Dense, (3, 1))])
+        model.compile("sgd", "mse")
+        found = model.fit(**data, epochs=3, validation_data=(x, x[:, 0]), verbose=0).history
+        return found["loss"] + found["val_loss"]
+
+    x, usage = np.linspace(0, 1, 38, dtype="f").reshape(19, 2), hook_module("usage")
+    unsized = tf.data.Dataset.from_tensor_slices((x, x[:, 0])).filter(lambda *_: True).batch(4)
+    for data in ({"x": x, "y": x[:, 0], "batch_size": 4}, {"x": unsized}):
+        monkeypatch.setattr(usage.Site, "measuring", False)
+        wanted = losses(data)
+        monkeypatch.setattr(usage.Site, "measuring", True)
+        np.testing.assert_allclose(losses(data), wanted, rtol=1e-4)
+        assert not usage.here.plain
 
 
 def test_fit_needs_no_pipeline_for_its_data(keras, hook, pipelines):

@@ -1,23 +1,20 @@
 """What each function, model, predict and fit has cost, for the report."""
 
 import os
-import statistics
 import threading
-from collections import deque
 from collections.abc import Callable, Hashable
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from .callsite import calling_line
 from .events import Kind
+from .gauge import Gauge
 
 if TYPE_CHECKING:
     from .selection.candidate import Candidate
 
 Result = TypeVar("Result")
 _MOST_NOTES, _MOST_OUTCOMES, _MOST_SITES = 12, 16, 500
-# The first plain call of each few only warms up. Together they take a hundredth of the time.
-_PLAIN_CALLS, _SECONDS_FOR_EACH_PLAIN_SECOND = 3, 100
 
 
 class Outcome:
@@ -28,17 +25,15 @@ class Outcome:
 
     def __init__(self) -> None:
         self.seconds = 0.0
-        # What the races say that the kept engines have saved.
-        self.saved = 0.0
         self.engine, self.precision = "tensorflow", "fp32"
         self.notes: dict[str, Kind] = {}
         self.settling = self.mostly_products = False
 
     def add(self, candidate: "Candidate", seconds: float) -> None:
         self.seconds += seconds
-        self.saved += seconds * ((candidate.speed_up or 1) - 1)
         self.engine, self.precision = candidate.engine.name, candidate.engine.precision
-        Outcome.settling_calls += self.settling
+        if self.settling:  # Each write to a class slows the next reads of its instances.
+            Outcome.settling_calls += 1
 
     def note(self, kind: Kind, text: str) -> None:
         if len(self.notes) < _MOST_NOTES:
@@ -52,36 +47,6 @@ class _Thread(threading.local):
 
 
 here = _Thread()
-
-
-class _Gauge:
-    """Measures a gain, by now and then letting a few of the program's calls run plain."""
-
-    def __init__(self) -> None:
-        self._left, self._due = 0, 0.0
-        self._times: dict[Hashable, tuple[deque[float], deque[float]]] = {}
-        self._latest: Hashable = None
-
-    def runs_plain(self, seconds_so_far: float) -> bool:
-        if self._left <= 0 and seconds_so_far >= self._due:
-            self._left, self._due = _PLAIN_CALLS, seconds_so_far
-        return self._left > 0
-
-    def add(self, shapes: Hashable, seconds: float, plain: bool) -> None:
-        if plain:
-            self._left -= 1
-            self._due += seconds * _SECONDS_FOR_EACH_PLAIN_SECOND
-            if self._left < _PLAIN_CALLS - 1:
-                both = self._times.setdefault(shapes, (deque(maxlen=8), deque(maxlen=31)))
-                both[0].append(seconds)
-        elif shapes in self._times:
-            self._times[shapes][1].append(seconds)
-            self._latest = shapes
-
-    def speed_up(self) -> float | None:
-        plain, ours = map(list, self._times.get(self._latest, ((), ())))
-        latest = ours[len(ours) // 2 :]
-        return statistics.median(plain) / statistics.median(latest) if len(latest) > 1 else None
 
 
 class Site:
@@ -102,7 +67,10 @@ class Site:
         self.reason = self.advice = ""
         # False where a plain call would draw from another random stream.
         self.comparable = True
-        self._gauge = _Gauge()
+        self._gauge, self._first_seconds = Gauge(), 0.0
+        # Of a fit: the shapes and the start of the step that is running.
+        self._step: tuple[Hashable, float] | None = None
+        self._has_steps = False
 
     def attach(self, outcome: Outcome) -> None:
         if outcome not in self.outcomes:
@@ -113,29 +81,48 @@ class Site:
         """Only calls with equal `shapes` are compared, and none without."""
         outer, was_plain = here.site, here.plain
         gauged = shapes is not None and self.count and self.comparable and not was_plain
-        plain = here.plain = was_plain or bool(gauged and self._gauge.runs_plain(self.seconds))
+        plain = here.plain = was_plain or bool(gauged and self._gauge.wants_plain)
         here.site, start = self, perf_counter()
         try:
             result = call(*args)
         finally:
             seconds = perf_counter() - start
-            here.site, here.plain = outer, was_plain
+            here.site, here.plain, self._step = outer, was_plain, None
             self.count += 1
             self.seconds += seconds
         if self.count.bit_count() == 1:
             # The first call is often a warm-up, on a line of its own.
             self.where = calling_line()
+            self._first_seconds = self._first_seconds or seconds
         if gauged:
             self._gauge.add(shapes, seconds, plain)
-            # A plain call passes the selection by, and must not look like its end.
-            Outcome.settling_calls += plain
+            if plain:
+                # It passes the selection by, and must not look like its end.
+                Outcome.settling_calls += 1
         return result
 
+    def end_step(self, *, counts: bool = True) -> None:
+        if self._step:
+            if counts:
+                self._gauge.add(self._step[0], perf_counter() - self._step[1], here.plain)
+            self._step, here.plain = None, False
+
+    def next_step_is_plain(self) -> bool:
+        return self._has_steps and self.comparable and self._gauge.wants_plain
+
+    def begin_step(self, shapes: Hashable) -> None:
+        """A fit is one long call, so its steps are compared, each with its input and callbacks."""
+        if self._has_steps and self.comparable:
+            here.plain, self._step = self._gauge.wants_plain, (shapes, perf_counter())
+        self._has_steps = True
+
     def speed_up(self) -> float | None:
-        if self.kind != "fit":
-            return self._gauge.speed_up()
-        saved = sum(each.saved for each in self.outcomes)
-        return 1 + saved / self.seconds if saved and self.seconds else None
+        """What was not compared, such as the first call, counts on both sides."""
+        ours, plain = self._gauge.compared()
+        rest = self._first_seconds
+        if self._has_steps:
+            rest = self.seconds - self._gauge.plain_seconds - ours
+        return (rest + plain) / (rest + ours) if ours and rest >= 0 else None
 
 
 sites: dict[tuple[str, str, str | None], Site] = {}

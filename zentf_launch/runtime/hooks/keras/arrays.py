@@ -11,8 +11,9 @@ import tensorflow as tf
 from ... import compat
 from ...config import Config
 from ...selection.entry import cpu_only
+from ...usage import Site, here
 from .feed import Batches, Feed
-from .loops import is_in_memory, is_usual, running
+from .loops import is_fitting, is_in_memory, is_usual, running
 from .observation import is_library_alone
 
 # Fewer rows may fall into the same order twice by chance.
@@ -89,14 +90,27 @@ def _trace_for_any_size(spec: Any) -> None:
 def _advancing(original: Callable[[Any], Iterator[Any]]) -> Callable[[Any], Iterator[Any]]:
     @functools.wraps(original)
     def steps(self: Any) -> Iterator[Any]:
+        site = here.site if Site.measuring and is_fitting() else None
+        if site:
+            # An epoch of unknown length ends in the middle of a step.
+            site.end_step(counts=False)
         for step in original(self):
+            shapes = None
             if type(feed := step[-1]) is Feed:
                 feed.advance()
                 if step[0] == 0 and feed.has_two_sizes:
                     # Whatever is wrong will show in the step itself.
                     with contextlib.suppress(Exception):
                         _trace_for_any_size(feed.element_spec)
+                shapes = site and compat.shape_of(feed.tensors[0])
+            if site:
+                site.end_step()
+                if shapes and site.next_step_is_plain():
+                    step = *step[:-1], feed.through_pipeline()
+                site.begin_step(shapes)
             yield step
+        if site:
+            site.end_step()
 
     return steps
 

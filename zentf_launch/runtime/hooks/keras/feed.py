@@ -67,6 +67,12 @@ class Feed(tf.data.Iterator):  # type: ignore[misc]
     def get_next_as_optional(self) -> _Present:
         return _Present(self.get_next())
 
+    def through_pipeline(self) -> Any:
+        """A real iterator that is about to give the present batch, for the report to time."""
+        rows, is_fixed = len(self.tensors[0]), tf.nest.flatten(self._spec)[0].shape[0] is not None
+        dataset = tf.data.Dataset.from_tensor_slices(self.get_next())
+        return iter(dataset.batch(rows, drop_remainder=is_fixed))
+
 
 def _taker(tensor: Any) -> Callable[[Any], Any]:
     """Takes the rows that a slice or an array of indices names."""

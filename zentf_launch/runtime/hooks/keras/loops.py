@@ -54,6 +54,10 @@ def running() -> tuple[Any, str]:
     return _running.loop
 
 
+def is_fitting() -> bool:
+    return bool(_running.loop and _running.loop[1] == "train")
+
+
 def is_usual() -> bool:
     """Whether the loop that is running may be fed from memory."""
     if _running.loop is None or here.plain or not tf.executing_eagerly():
@@ -108,8 +112,11 @@ def _counted(original: Callable[..., Any], name: str) -> Callable[..., Any]:
 
     @functools.wraps(original)
     def loop(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if here.site:
+            # Such as validation, which is no part of a step.
+            here.site.end_step(counts=False)
         site, outer = usage.site(kind, f"{self.name}.{name}"), _running.loop
-        shapes = _shapes(args, kwargs) if Site.measuring and kind != "fit" else None
+        shapes = _shapes(args, kwargs) if Site.measuring and name != "fit" else None
         _running.loop = self, step
         try:
             return site.run(functools.partial(original, self, *args, **kwargs), shapes=shapes)
