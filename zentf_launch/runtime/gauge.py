@@ -6,7 +6,7 @@ from collections.abc import Hashable
 
 # A run of plain calls lasts for this many and this long. Its first only warms up.
 _PLAIN_CALLS, _PLAIN_SECONDS = 3, 0.03
-_SECONDS_FOR_EACH_PLAIN_SECOND = 150
+_SECONDS_FOR_EACH_PLAIN_SECOND = 300
 _MOST_SHAPES, _MOST_SAMPLES = 256, 400
 
 

@@ -67,7 +67,7 @@ class Site:
         self.reason = self.advice = ""
         # False where a plain call would draw from another random stream.
         self.comparable = True
-        self._gauge, self._first_seconds = Gauge(), 0.0
+        self.gauge, self._first_seconds = Gauge(), 0.0
         # Of a fit: the shapes and the start of the step that is running.
         self._step: tuple[Hashable, float] | None = None
         self._has_steps = False
@@ -81,7 +81,7 @@ class Site:
         """Only calls with equal `shapes` are compared, and none without."""
         outer, was_plain = here.site, here.plain
         gauged = shapes is not None and self.count and self.comparable and not was_plain
-        plain = here.plain = was_plain or bool(gauged and self._gauge.wants_plain)
+        plain = here.plain = was_plain or bool(gauged and self.gauge.wants_plain)
         here.site, start = self, perf_counter()
         try:
             result = call(*args)
@@ -95,7 +95,7 @@ class Site:
             self.where = calling_line()
             self._first_seconds = self._first_seconds or seconds
         if gauged:
-            self._gauge.add(shapes, seconds, plain)
+            self.gauge.add(shapes, seconds, plain)
             if plain:
                 # It passes the selection by, and must not look like its end.
                 Outcome.settling_calls += 1
@@ -104,24 +104,24 @@ class Site:
     def end_step(self, *, counts: bool = True) -> None:
         if self._step:
             if counts:
-                self._gauge.add(self._step[0], perf_counter() - self._step[1], here.plain)
+                self.gauge.add(self._step[0], perf_counter() - self._step[1], here.plain)
             self._step, here.plain = None, False
 
     def next_step_is_plain(self) -> bool:
-        return self._has_steps and self.comparable and self._gauge.wants_plain
+        return self._has_steps and self.comparable and self.gauge.wants_plain
 
     def begin_step(self, shapes: Hashable) -> None:
         """A fit is one long call, so its steps are compared, each with its input and callbacks."""
         if self._has_steps and self.comparable:
-            here.plain, self._step = self._gauge.wants_plain, (shapes, perf_counter())
+            here.plain, self._step = self.gauge.wants_plain, (shapes, perf_counter())
         self._has_steps = True
 
     def speed_up(self) -> float | None:
         """What was not compared, such as the first call, counts on both sides."""
-        ours, plain = self._gauge.compared()
+        ours, plain = self.gauge.compared()
         rest = self._first_seconds
         if self._has_steps:
-            rest = self.seconds - self._gauge.plain_seconds - ours
+            rest = self.seconds - self.gauge.plain_seconds - ours
         return (rest + plain) / (rest + ours) if ours and rest >= 0 else None
 
 

@@ -106,6 +106,8 @@ def install(config: Config) -> None:
                 compat.retracing_detector.called_without_tracing(compat.detector_key_of(function))
                 route.calls += 1
             if Site.measuring and not here.site and (found := caught.get(route.name)):
+                if not found.site.gauge.wants_plain:
+                    return found.site.run(route, tensors, shapes=route)
                 return found.site.run(
                     lambda: call(function, *args, **kwargs) if here.plain else route(tensors),
                     shapes=route,

@@ -1,0 +1,34 @@
+"""A loop of eager calls on texts of changing lengths. It needs transformers 4.49 and tf-keras.
+
+Usage: hugging_face.py (minilm | pipeline) TEXTS [WARM_UP_SECONDS]
+"""
+
+import sys
+import time
+
+import numpy as np
+from transformers import AutoTokenizer, TFAutoModel, pipeline
+
+random, words = np.random.default_rng(0), "the cat sat on a very good bad mat today".split()
+texts = [" ".join(random.choice(words, random.integers(5, 40))) for _ in range(int(sys.argv[2]))]
+if sys.argv[1] == "minilm":
+    name = "sentence-transformers/all-MiniLM-L6-v2"
+    tokenizer, model = AutoTokenizer.from_pretrained(name), TFAutoModel.from_pretrained(name)
+
+    def score(text: str) -> float:
+        return float(np.abs(model(tokenizer(text, return_tensors="tf")).last_hidden_state).mean())
+else:
+    name = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+    classify = pipeline("sentiment-analysis", name, framework="tf")
+
+    def score(text: str) -> float:
+        return float(classify(text)[0]["score"])
+
+
+warm = time.perf_counter() + float(sys.argv[3] if sys.argv[3:] else 0)
+while time.perf_counter() < warm:
+    score(random.choice(texts))
+start = time.perf_counter()
+scores = list(map(score, texts))
+print(f"loop: {time.perf_counter() - start:.3f} s")
+print("answer:", *(f"{each:.5f}" for each in scores[-5:]))
