@@ -117,10 +117,13 @@ def test_a_faster_engine_waits_for_its_build_time_and_no_step_runs_twice():
     assert program.count.numpy() == 39
 
 
-@pytest.mark.parametrize(("steps", "builds"), [(20, 0), (200, 1)])
-def test_a_loop_that_is_known_to_be_long_does_not_wait(monkeypatch, steps, builds):
-    monkeypatch.setattr(selection, "steps_ahead", lambda: steps)
-    Program(fast := Fake("fast", 0.02)).call(6)
+@pytest.mark.parametrize(
+    ("steps", "apart", "calls", "builds"),
+    [(200, 1, 6, 1), (30, 1, 25, 0), (30, 1, 40, 1), (2000, 100, 15, 0)],
+)
+def test_a_loop_of_known_length_builds_at_once_or_late(monkeypatch, steps, apart, calls, builds):
+    monkeypatch.setattr(selection, "steps_ahead", itertools.count(steps, -apart).__next__)
+    Program(fast := Fake("fast", 0.02)).call(calls)
     assert fast.builds == builds
 
 

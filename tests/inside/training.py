@@ -102,6 +102,19 @@ def test_a_library_step_is_traced_once_and_without_frozen_gradients(hook):
     assert model.layers[0].kernel.value.trainable
 
 
+def test_a_saved_model_as_a_frozen_layer_trains(hook, tmp_path):
+    keras = pytest.importorskip("keras", "3")
+    base = classifier(keras, IMAGES, lambda layers: [layers.BatchNormalization()])
+    base.export(str(tmp_path))
+
+    def trained():
+        model = classifier(keras, IMAGES, lambda layers: [layers.TFSMLayer(str(tmp_path))])
+        model.fit(IMAGES, LABELS, batch_size=5, shuffle=False, verbose=0)
+        return model.layers[-1].get_weights()
+
+    assert_same_weights(hook, trained)
+
+
 def test_ctrl_c_leaves_a_split_step_whole(hook, monkeypatch):
     weights, count = tf.Variable(tf.eye(4)), tf.Variable(0)
     batches = iter(tf.data.Dataset.range(99).map(lambda at: tf.fill((2, 4), float(at))))

@@ -85,7 +85,8 @@ ERROR_MESSAGE = "_message"
 # Every eager op passes through one of these. Each with the place of the op's name.
 OP_ENTRIES = {"TFE_Py_FastPathExecute": 1, "TFE_Py_Execute": 2, "TFE_Py_ExecuteCancelable": 2}
 MASK = "_keras_mask"
-TRAINABLE = "_trainable"
+# The tf.Variable inside one of Keras 3, and its flag that tapes read.
+INNER_VARIABLE, TRAINABLE = "_value", "_trainable"
 DISPATCH = "_async_dispatch"
 # The generator of an epoch's steps, in newer and in older releases of Keras 3.
 EPOCH_STEPS = ("_enumerate_iterator", "enumerate_epoch")

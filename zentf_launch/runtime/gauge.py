@@ -1,13 +1,13 @@
 """Measures a gain, by now and then letting a few of the program's calls run plain."""
 
 import statistics
-from collections import deque
 from collections.abc import Hashable
 
 # A run of plain calls lasts for this many and this long. Its first only warms up.
 _PLAIN_CALLS, _PLAIN_SECONDS = 3, 0.03
-_SECONDS_FOR_EACH_PLAIN_SECOND = 300
-_MOST_SHAPES, _MOST_SAMPLES = 256, 400
+# The pause after a run, for each second that it took, and for each second that it lost.
+_PAUSE_FOR_TIME, _PAUSE_FOR_LOSS = 10, 300
+_MOST_SHAPES = 256
 
 
 class _Calls:
@@ -15,16 +15,19 @@ class _Calls:
 
     def __init__(self) -> None:
         self.count, self.seconds = 0, 0.0
-        self.plain: deque[float] = deque(maxlen=_MOST_SAMPLES)
+        self.plain_count, self.plain_seconds = 0, 0.0
 
 
 class Gauge:
     def __init__(self) -> None:
-        # Whether the next call should run plain.
         self.wants_plain = True
         self.plain_seconds = 0.0
-        self._until_plain, self._run = 0.0, list[float]()
+        self._run: list[tuple[_Calls, float]] = []
+        self._run_seconds = 0.0
         self._calls: dict[Hashable, _Calls] = {}
+        # What the last run took and how many calls it had, and the same for the calls since.
+        self._last_run, self._count, self._seconds = (0.0, 0), 0, 0.0
+        self._due = 0.0
 
     def add(self, shapes: Hashable, seconds: float, plain: bool) -> None:
         if (calls := self._calls.get(shapes)) is None:
@@ -32,27 +35,35 @@ class Gauge:
             if len(self._calls) < _MOST_SHAPES:
                 self._calls[shapes] = calls
         if plain:
-            self._add_plain(calls, seconds)
-            return
+            return self._add_plain(calls, seconds)
         calls.count += 1
         calls.seconds += seconds
-        self._until_plain -= seconds
-        self.wants_plain = self._until_plain <= 0
+        self._count += 1
+        self._seconds += seconds
+        if self._seconds >= self._due:
+            took, count = self._last_run
+            lost = took - count * self._seconds / self._count
+            self._due = _PAUSE_FOR_LOSS * lost
+            self.wants_plain = self._seconds >= self._due
 
     def _add_plain(self, calls: _Calls, seconds: float) -> None:
         self.plain_seconds += seconds
-        if self._run:
-            calls.plain.append(seconds)
-        self._run.append(seconds)
-        timed = self._run[1:]
-        if len(self._run) >= _PLAIN_CALLS and sum(timed) >= _PLAIN_SECONDS:
-            # The warm-up may have set the plain function up, which the next run need not do.
-            self._until_plain = (sum(timed) + timed[0]) * _SECONDS_FOR_EACH_PLAIN_SECOND
-            self._run, self.wants_plain = [], False
+        self._run.append((calls, seconds))
+        self._run_seconds += seconds if len(self._run) > 1 else 0
+        if len(self._run) < _PLAIN_CALLS or self._run_seconds < _PLAIN_SECONDS:
+            return
+        usual = statistics.median_low(took for _, took in self._run[1:])
+        # One call may have met a trace or a garbage collection.
+        for each, took in self._run[1:]:
+            if took <= 3 * usual:
+                each.plain_count += 1
+                each.plain_seconds += took
+        self._last_run = usual * len(self._run), len(self._run)
+        self._due, self._count, self._seconds = _PAUSE_FOR_TIME * self._last_run[0], 0, 0.0
+        self._run, self._run_seconds, self.wants_plain = [], 0.0, False
 
     def compared(self) -> tuple[float, float]:
         """What the calls with sampled shapes took, and what they would have taken plain."""
-        # One sample alone may have been a trace.
-        sampled = [each for each in list(self._calls.values()) if len(each.plain) > 1]
-        plain = sum(each.count * statistics.median_low(each.plain) for each in sampled)
+        sampled = [each for each in list(self._calls.values()) if each.plain_count]
+        plain = sum(each.count * each.plain_seconds / each.plain_count for each in sampled)
         return sum(each.seconds for each in sampled), plain

@@ -24,7 +24,7 @@ def _watching(execute: Callable[..., Any], name_at: int) -> Callable[..., Any]:
     def watched(*args: Any) -> Any:
         access = known.get(name := args[name_at])
         if access is None:
-            if name[:2] in ("__", b"__"):  # A traced function.
+            if type(name) is str and name.startswith("__"):  # A traced function.
                 return execute(*args)
             if (definition := compat.op_definition(tf.compat.as_str(name))) is None:
                 return execute(*args)

@@ -74,9 +74,9 @@ class Selection:
         self._outcome.add(candidate, seconds)
         if earns and not self._worker.busy:
             candidate.seconds += seconds
-            self._schedule.count(shapes, seconds)
+            self._schedule.count(shapes, seconds, steps_ahead())
         if self._schedule.spent >= self._due or (
-            not self._looked and self._schedule.foreseen(steps_ahead()) > self._due
+            not self._looked and self._schedule.foreseen > self._due
         ):
             self._decide(self._advance, shapes, args)
         return outputs
@@ -162,8 +162,7 @@ class Selection:
             for each in schedule.prospects:
                 if schedule.untried(each, shapes):
                     schedule.watch(each, args)
-            kept = self._runner.best(shapes).engine
-            remaining, prospect, target = schedule.next(shapes, kept, steps_ahead())
+            remaining, prospect, target = schedule.next(shapes, self._runner.best(shapes).engine)
             self._outcome.settling = remaining < _SOON
             if remaining > 0 or prospect is None:
                 self._due += min(remaining, _LONGEST_PAUSE)
@@ -259,7 +258,7 @@ class Selection:
             disturbed = not finished or self._worker.busy or epoch != self._worker.epoch
             race.leave(challenged, seconds, shapes, disturbed=disturbed)
         self._outcome.add(candidate, seconds)
-        self._schedule.count(shapes, seconds)
+        self._schedule.count(shapes, seconds, steps_ahead())
         self._decide(self._judge, trial, race, champion)
         return outputs
 

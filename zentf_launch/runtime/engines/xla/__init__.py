@@ -8,7 +8,7 @@ import tensorflow as tf
 from ... import compat
 from ...config import Config
 from ...events import brief, log, subject_of
-from ...graph import analysis, split
+from ...graph import analysis, effects, split
 from ...graph.editable import Graph, Ref
 from ...graph.emit import Registered
 from ...graph.passes import guards, mixed_precision
@@ -92,8 +92,10 @@ class Xla(PartialEngine):
         return body
 
     def build_seconds(self, graph: Graph) -> float:
-        nested = sum(len(each.cached_definition.node_def) for each in graph.functions.values())
-        return 0.4 + 0.003 * max(len(graph.nodes), nested)
+        flows = graph.find(*effects.CONTROL_FLOW)
+        callees = effects.with_callees(each for flow in flows for each in graph.callees(flow))
+        nested = sum(len(each.cached_definition.node_def) for each in callees)
+        return 0.4 + 0.003 * (len(graph.nodes) + nested)
 
     def build(self, graph: Graph, args: Sequence[Any]) -> Executable:
         def build_body(body: Graph, inputs: Sequence[Any]) -> Executable:

@@ -31,7 +31,7 @@ class _Pool(NamedTuple):
         """Of equal values the first gets it all, as in TensorFlow."""
         h, w = axes = self._axes(x)
         values, (batch, _, _, channels) = places(x, axes, -math.inf), sizes_of(x)
-        top, winner = reduce(tf.maximum, values), tf.zeros_like(dy)
+        top, winner = reduce(tf.maximum, values), tf.zeros_like(dy, tf.float32)
         for at in reversed(range(len(values))):
             winner = tf.where(tf.equal(values[at], top), float(at), winner)
         numbers = np.full([axis.strides_in_window * axis.stride for axis in (h, w)], -1, "float32")
@@ -41,7 +41,9 @@ class _Pool(NamedTuple):
         for i, j in itertools.product(range(0, h.window, h.stride), range(0, w.window, w.stride)):
             block = numbers[i : i + h.stride, None, j : j + w.stride, None]
             won = tf.equal(winner[:, :, None, :, None], block)
-            share = tf.reshape(tf.where(won, dy[:, :, None, :, None], 0.0), shape)
+            share = tf.reshape(
+                tf.where(won, dy[:, :, None, :, None], tf.zeros((), dy.dtype)), shape
+            )
             shares.append(shifted(share, [i, j], sizes, 0.0))
         return reduce(tf.add, shares)[:, h.before :, w.before :]
 

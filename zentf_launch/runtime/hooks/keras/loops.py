@@ -25,8 +25,7 @@ _LOOPS = {
 }
 # Keras gathers large batches on other threads, which is worth its pipeline if there are many.
 _LARGE_BATCH_BYTES, _FEW_BATCHES = 4_000_000, 16
-# Early stopping may cut a fit short.
-_MOST_EPOCHS_FORESEEN = 10
+_EPOCHS_BEFORE_AN_EARLY_STOP = 10
 
 
 class _Running(threading.local):
@@ -133,7 +132,10 @@ def _foreseeing(original: Callable[[Any, Any], None]) -> Callable[[Any, Any], No
     def set_params(self: Any, params: Any) -> None:
         if _running.loop and here.site:
             with contextlib.suppress(Exception):  # The number of steps may be unknown.
-                steps = params["steps"] * min(params["epochs"], _MOST_EPOCHS_FORESEEN)
+                epochs = params["epochs"]
+                if any("Stop" in type(each).__name__ for each in self.callbacks):
+                    epochs = min(epochs, _EPOCHS_BEFORE_AN_EARLY_STOP)
+                steps = params["steps"] * epochs
                 at_once = steps > 1 and getattr(_running.loop[0], "steps_per_execution", None)
                 here.site.steps_ahead = steps // int(at_once or 1)
         original(self, params)

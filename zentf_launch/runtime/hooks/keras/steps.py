@@ -27,7 +27,8 @@ def _made_at_once(make: Callable[..., Any], **options: Any) -> Any:
 @contextlib.contextmanager
 def _frozen_unwatched(model: Any) -> Iterator[None]:
     """A tape watches weights that only Keras knows to be frozen, and traces their gradients."""
-    watched = [each.value for each in model.non_trainable_variables if each.value.trainable]
+    inner = (getattr(each, compat.INNER_VARIABLE, None) for each in model.non_trainable_variables)
+    watched = [each for each in inner if getattr(each, compat.TRAINABLE, False)]
     try:
         for variable in watched:
             setattr(variable, compat.TRAINABLE, False)
