@@ -17,6 +17,7 @@ TITLES = {
     "launcher": "zentf-run",
     "openvino": "Ported to OpenVINO",
 }
+COLUMNS = TITLES | {"tensorflow": "`--engine tensorflow`"}
 COLOURS = dict(zip(TITLES, ("#9aa0a6", "#d98e2b", "#1a6fd4", "#5c9e6f"), strict=True))
 Cases = dict[str, dict[str, Any]]
 
@@ -48,8 +49,8 @@ def _ratio(row: dict[str, Any] | None) -> str:
 
 def table(name: str) -> str:
     caption, cases = read(name)
-    shown = [each for each in TITLES if any(each in rows for rows in cases.values())][1:]
-    lines = [["Case", "Plain, ms", *map(TITLES.get, shown), "Engine", "Peak MB: plain, ours"]]
+    shown = [each for each in COLUMNS if any(each in rows for rows in cases.values())][1:]
+    lines = [["Case", "Plain, ms", *map(COLUMNS.get, shown), "Engine", "Peak MB: plain, ours"]]
     lines.append(["---"] * len(lines[0]))
     for case, rows in cases.items():
         plain, ours = rows["plain"], rows["launcher"]
@@ -66,6 +67,7 @@ def table(name: str) -> str:
 
 def chart(name: str) -> str:
     caption, cases = read(name)
+    cases = {case: rows for case, rows in cases.items() if rows["plain"]["batch"] == 1}
     longest = max(row["ratio"] or 0 for rows in cases.values() for row in rows.values())
 
     def text(x: float, y: float, words: str, anchor: str = "start") -> str:

@@ -124,13 +124,14 @@ def test_a_gain_counts_the_wait_and_the_trace(site):
 def test_a_fit_compares_its_steps_and_counts_the_rest_on_both_sides(site):
     def fit():
         site.clock.now += 1
+        site.seconds_spared = 0.5
         for _ in range(104):
             site.begin_step(())
             site.clock.now += 0.04 if usage.here.plain else 0.01
             site.end_step()
 
     site.run(fit)
-    assert site.speed_up() == pytest.approx((1.01 + 4) / (1.01 + 1))
+    assert site.speed_up() == pytest.approx((1.01 + 0.5 + 4) / (1.01 + 1))
     assert not usage.here.plain
 
 

@@ -2,7 +2,7 @@
 
 It also prints the size of the last step's result, for pairs.py to compare.
 
-Usage: loops.py (eager | untraceable | fit | alternate | SUITE_MODEL BATCH) STEPS
+Usage: loops.py (eager | fit | alternate | SUITE_MODEL BATCH) STEPS
 """
 
 import resource
@@ -21,12 +21,6 @@ if name == "eager":
 
     def run() -> object:
         return tf.nn.relu(tf.matmul(x, x) + x)
-elif name == "untraceable":
-    layers = [keras.layers.Dense(64, "tanh") for _ in range(8)]
-    model = keras.Sequential([keras.Input((64,)), *layers, keras.layers.Lambda(lambda x: x * 2)])
-
-    def run() -> object:
-        return model(np.ones((1, 64), "float32"))
 elif name == "fit":
     data = np.random.standard_normal((4096, 512)).astype("float32")
     model = keras.Sequential([keras.layers.Dense(width, "tanh") for width in (512, 512, 1)])

@@ -59,6 +59,8 @@ class Site:
         self.kind, self.name, self.where = kind, name, where
         self.count, self.seconds = 0, 0.0
         self.seconds_waiting = self.seconds_tracing = 0.0
+        # Of a trace that plain TensorFlow would have made a second time.
+        self.seconds_spared = 0.0
         self.traces = 0
         # The steps that the Keras loop which is running here has yet to take.
         self.steps_ahead = 0
@@ -122,6 +124,7 @@ class Site:
         rest = self._first_seconds
         if self._has_steps:
             rest = self.seconds - self.gauge.plain_seconds - ours
+        plain += self.seconds_spared
         return (rest + plain) / (rest + ours) if ours and rest >= 0 else None
 
 

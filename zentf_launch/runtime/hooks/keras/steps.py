@@ -6,22 +6,34 @@ Keras 2 is left alone, as each of its traces draws new seeds for dropout.
 import contextlib
 import functools
 from collections.abc import Callable, Iterator
+from time import perf_counter
 from typing import Any
 
 import tensorflow as tf
 
 from ... import compat
 from ...config import Config
+from ...usage import here
 from .loops import is_usual, running
 from .observation import is_library_alone
 
 
-def _made_at_once(make: Callable[..., Any], **options: Any) -> Any:
+@contextlib.contextmanager
+def _variables_made_at_once() -> Iterator[None]:
     """TensorFlow traces a function again if it has to initialise variables, such as metrics."""
-    if tf.is_symbolic_tensor(options.get("initial_value")):
-        return make(**options)
-    with tf.init_scope():
-        return make(**options | {"experimental_enable_variable_lifting": False})
+    made, start = [], perf_counter()
+
+    def create(make: Callable[..., Any], **options: Any) -> Any:
+        if tf.is_symbolic_tensor(options.get("initial_value")):
+            return make(**options)
+        with tf.init_scope():
+            made.append(make(**options | {"experimental_enable_variable_lifting": False}))
+        return made[-1]
+
+    with tf.variable_creator_scope(create):
+        yield
+    if made and here.site:
+        here.site.seconds_spared += perf_counter() - start
 
 
 @contextlib.contextmanager
@@ -51,7 +63,7 @@ def _traced_once(original: Callable[[Any, Any], Any]) -> Callable[[Any, Any], An
     def step(self: Any, data: Any) -> Any:
         if tf.executing_eagerly() or not _is_keras_alone(self):
             return original(self, data)
-        with tf.variable_creator_scope(_made_at_once), _frozen_unwatched(self):
+        with _variables_made_at_once(), _frozen_unwatched(self):
             return original(self, data)
 
     return step
