@@ -163,3 +163,12 @@ def test_the_programs_own_import_comes_after_ours(hook, monkeypatch):
 
     assert "CPU" in openvino.Core().available_devices
     assert_right(*product()[::-1])
+
+
+@pytest.mark.parametrize("index", [8, -1])
+def test_a_constant_index_out_of_range_still_raises(index):
+    weights = tf.Variable(tf.ones((8, 8)))
+    function = tf.function(lambda x: x @ weights + tf.gather(weights * 2, [0, 7, index]))
+    for _ in range(3):
+        with pytest.raises(tf.errors.InvalidArgumentError):
+            function(X)

@@ -31,13 +31,10 @@ class Node:
     # The traced outputs, for their static shapes. New nodes have none.
     tensors: Sequence[Any] = ()
 
-    @property
-    def name(self) -> str:
-        return str(self.proto.name)
-
-    @property
-    def op(self) -> str:
-        return str(self.proto.op)
+    def __post_init__(self) -> None:
+        # Every pass reads these, and a proto is slow to read.
+        self.name: str = self.proto.name
+        self.op: str = self.proto.op
 
     @property
     def stateful(self) -> bool:
@@ -166,7 +163,7 @@ class Graph:
                     node.inputs.append((prefix + name, int(index or 0)))
             del node.proto.input[:]
             if prefix:
-                node.proto.name = prefix + node.name
+                node.name = node.proto.name = prefix + node.name
                 # A colocation hint would name a node by its old name.
                 node.proto.attr.pop("_class", None)
             self.nodes[node.name] = node
@@ -273,7 +270,7 @@ class Graph:
         return [self.nodes[name] for name in graphlib.TopologicalSorter(sources).static_order()]
 
     def find(self, *ops: str) -> list[Node]:
-        return [node for node in self.nodes.values() if node.proto.op in ops]
+        return [node for node in self.nodes.values() if node.op in ops]
 
     def consumers(self) -> dict[str, list[Node | None]]:
         """Every use of each node. None stands for an output of the graph."""
@@ -290,7 +287,7 @@ class Graph:
         proto = tf.compat.v1.NodeDef(name=node.name, op=op, device=node.proto.device)
         for name, value in attrs.items():
             _set_attr(proto.attr[name], value)
-        node.proto, node.inputs = proto, list(inputs)
+        node.proto, node.op, node.inputs = proto, op, list(inputs)
 
     def add(self, near: Node, op: str, inputs: Sequence[Ref], **attrs: Any) -> Ref:
         name = f"{near.name}/{op.strip('_')}_{next(_serial)}"

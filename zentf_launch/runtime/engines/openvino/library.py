@@ -79,11 +79,6 @@ def core() -> Any:
     return keep_from_child(module().Core())
 
 
-@cache
-def _frontends() -> Any:
-    return module().FrontEndManager()
-
-
 def errors() -> tuple[type[Exception], ...]:
     """What it raises for a graph that it cannot take."""
     kinds = (
@@ -100,13 +95,9 @@ def keep_from_child(user: Any) -> Any:
     return user
 
 
-def converted(graph_def: Any, outputs: list[str]) -> Any:
-    frontend = _frontends().load_by_framework("tf")
+def converted(graph_def: Any) -> Any:
+    """Its results are the nodes that nothing reads. Unlike a frontend, this lets Python run on."""
     with tempfile.TemporaryDirectory() as folder:
         with open(path := os.path.join(folder, "graph.pb"), "wb") as file:
             file.write(graph_def.SerializeToString())
-        loaded = frontend.load(path)
-        loaded.override_all_outputs(
-            [loaded.get_place_by_tensor_name(f"{name}:0") for name in outputs]
-        )
-        return frontend.convert(loaded)
+        return core().read_model(path)

@@ -124,9 +124,7 @@ def _graph_def(graph: Graph) -> Any:
 def lowered(graph: Graph, args: Sequence[Any]) -> Model:
     openvino, weights = library.module(), _weights(graph, args)
     failures = guards.add_verdict(graph, _conditions(graph))
-    model = library.converted(
-        _graph_def(graph), [f"zentf_result_{at}" for at in range(len(graph.outputs))]
-    )
+    model = library.converted(_graph_def(graph))
     parameters = {
         name.removesuffix(":0"): each
         for each in model.get_parameters()
@@ -136,9 +134,11 @@ def lowered(graph: Graph, args: Sequence[Any]) -> Model:
         constant = openvino.op.Constant(weights[name], shared_memory=weights[name].ndim > 0)
         for consumer in parameters[name].output(0).get_target_inputs():
             consumer.replace_source_output(constant.output(0))
-    results = model.get_results()
-    if len(results) != len(graph.outputs):
+    named = {name: each for each in model.get_results() for name in each.output(0).get_names()}
+    wanted = [f"zentf_result_{at}:0" for at in range(len(graph.outputs))]
+    if not named.keys() >= set(wanted):
         raise Refusal("it converted to a model with other outputs")
+    results = [openvino.op.Result(named[name].input_value(0)) for name in wanted]
     inputs = [name for name in inputs_of(graph) if name in parameters]
     model = openvino.Model(results, [parameters[name] for name in inputs])
     return Model(model, list(map(graph.args.index, inputs)), failures, list(weights.values()))

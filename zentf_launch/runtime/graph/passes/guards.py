@@ -106,6 +106,13 @@ def _rows_of_table(graph: Graph, node: Node) -> int | None:
     return shape[0] if shape.rank else None
 
 
+def _is_known_within(graph: Graph, node: Node) -> bool:
+    """As where tf.tensordot picks sizes from a shape."""
+    rows = _rows_of_table(graph, node)
+    indices = graph.value(node.inputs[1]) if rows else None
+    return indices is not None and bool(((indices >= 0) & (indices < rows)).all())
+
+
 def _lookups_within(graph: Graph, lookups: Mapping[Node, int]) -> Ref:
     """One test for all tables. A recommender has dozens, each cheaper than its own test."""
 
@@ -121,6 +128,7 @@ def conditions(
     graph: Graph, nodes: Sequence[Node], table: Mapping[str, Guard]
 ) -> list[tuple[str, Ref]]:
     """For each guarded node, what would have failed and the test. Assertions become tests."""
+    nodes = [node for node in nodes if not _is_known_within(graph, node)]
     lookups = {node: rows for node in nodes if (rows := _rows_of_table(graph, node))}
     lookups = lookups if len(lookups) >= _MANY_TABLES else {}
     found = [(COMMON["GatherV2"].failure, _lookups_within(graph, lookups))] if lookups else []
