@@ -282,3 +282,20 @@ def test_every_distinct_failure_warns_unless_quiet(capsys):
     log.quiet = True
     log.add("failed", "c", "broke")
     assert capsys.readouterr().err == "zentf-run: warning: a: broke\nzentf-run: warning: b: broke\n"
+
+
+@pytest.mark.parametrize(("counts", "rehearsals"), [(False, 0), (True, 1)])
+def test_tensorflow_repeats_a_call_for_verification_only_if_it_writes(counts, rehearsals):
+    runs = []
+
+    def noted(outputs, args):
+        runs.append(1)
+        return outputs
+
+    fast = Fake("fast", 0.01)
+    program, calls = Program(fast, first=Slow("plain", 0.1, noted), counts=counts), 0
+    while not fast.builds:
+        program.call()
+        calls += 1
+    assert len(runs) == calls + rehearsals
+    assert program.call(30) == "fast"

@@ -73,6 +73,10 @@ class Runner:
         outputs = None if first.held else first.executable(args)
         return self._traced.original(args) if outputs is None else outputs
 
+    def is_reference(self, candidate: Candidate) -> bool:
+        """Whether the results of its call can spare a verification from running TensorFlow."""
+        return self._pure and candidate is self.first and not candidate.held
+
     def _recover(self, candidate: Candidate, error: Exception, args: Sequence[Any]) -> list[Any]:
         """Runs the original, if what failed cannot have changed anything."""
         if isinstance(error, tf.errors.OpError):

@@ -78,7 +78,8 @@ class Selection:
         if self._schedule.spent >= self._due or (
             not self._looked and self._schedule.foreseen > self._due
         ):
-            self._decide(self._advance, shapes, args)
+            known = outputs if self._runner.is_reference(candidate) else None
+            self._decide(self._advance, shapes, args, known)
         return outputs
 
     def _note(self, kind: Kind, text: str) -> None:
@@ -148,7 +149,7 @@ class Selection:
         self._trial = Trial(self._traced, prospect, shapes, self._schedule.spent)
         return self._trial
 
-    def _advance(self, shapes: Shapes, args: Sequence[Any]) -> None:
+    def _advance(self, shapes: Shapes, args: Sequence[Any], results: list[Any] | None) -> None:
         schedule, trial = self._schedule, self._trial
         self._due = schedule.spent + self._patience * _SHORTEST_PAUSE
         if self._worker.busy:
@@ -169,7 +170,7 @@ class Selection:
                 return
             trial = self._open_trial(prospect, target, args)
         if not trial.race and trial.covers(shapes):
-            snapshot = trial.snapshot(args)
+            snapshot = trial.snapshot(args, results)
             self._worker.start(lambda: self._attempt(trial, snapshot))
 
     def _look(self, args: Sequence[Any]) -> None:

@@ -39,11 +39,11 @@ class Trial:
     def covers(self, shapes: Shapes) -> bool:
         return self.shapes is None or self.shapes == shapes
 
-    def snapshot(self, args: Sequence[Any]) -> verify.Snapshot:
+    def snapshot(self, args: Sequence[Any], results: list[Any] | None = None) -> verify.Snapshot:
         """Held weights need no copy: a write to one ends the trial anyway."""
         held = set(self.prospect.holds)
         variables = {at: spec for at, spec in self._traced.variables.items() if at not in held}
-        return verify.Snapshot(args, variables)
+        return verify.Snapshot(args, variables, results)
 
     def build(self, snapshot: verify.Snapshot) -> None:
         if self.candidate is None:

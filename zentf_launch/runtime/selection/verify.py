@@ -22,8 +22,14 @@ _MOST_LABELS_CHANGED_BY_BF16 = 0.25
 class Snapshot:
     """One call's arguments, with what its variables held."""
 
-    def __init__(self, args: Sequence[Any], variables: Mapping[int, Any]) -> None:
-        self._args = list(args)
+    def __init__(
+        self,
+        args: Sequence[Any],
+        variables: Mapping[int, Any],
+        results: Sequence[Any] | None = None,
+    ) -> None:
+        """`results` are TensorFlow's, where the call has run already and has changed nothing."""
+        self._args, self.results = list(args), results and list(results)
         self._values = {at: _read(args[at], held.dtype) for at, held in variables.items()}
 
     def args(self) -> list[Any]:
@@ -101,7 +107,8 @@ def error_of(
 ) -> float | None:
     """The largest relative error, or None if these arguments can show nothing."""
     try:
-        wanted, wanted_state = snapshot.run(reference, written)
+        known = snapshot.results
+        wanted, wanted_state = (known, []) if known else snapshot.run(reference, written)
         found, state = snapshot.run(executable, written)
     except tf.errors.OpError:
         return None
