@@ -97,6 +97,27 @@ def test_no_python_of_the_users_is_skipped(keras, hook, monkeypatch, way):
     assert hook.said("Python of yours")
 
 
+def test_the_collectors_callbacks_do_not_count_as_the_users_python(keras, hook):
+    model, thresholds = network(keras), gc.get_threshold()
+    gc.callbacks.append(lambda phase, details: None)
+    gc.set_threshold(20, 10**6, 10**6)
+    try:
+        hot(model, X)
+    finally:
+        gc.set_threshold(*thresholds)
+        gc.callbacks.pop()
+    assert hook.said(TRACED)
+    assert gc.isenabled()
+
+
+def test_dense_layers_on_sequences_leave_tensordot_as_it_was(keras, hook):
+    model = network(keras, keras.layers.Dense(3), keras.layers.Dense(2), shape=(None, 4))
+    for size in range(1, 7):
+        assert_as_plain(hook, model, np.stack([X[:1].repeat(size, 0), -X[1:2].repeat(size, 0)]))
+    assert hook.said(TRACED)
+    assert tf.compat.v2.tensordot is tf.tensordot
+
+
 def test_a_library_model_inside_the_users_is_traced(keras, hook):
     class Mine(keras.Model):
         def __init__(self):

@@ -19,10 +19,11 @@ from ..arguments import signature
 from .attributes import Attributes, TooLarge
 from .model_trace import ModelTrace, Shape, Untraceable
 from .observation import YOUR_PYTHON, Observation, is_library
+from .shortcuts import collector_paused
 
 _FEWEST_CALLS = 3
 _TRACE_SECONDS, _TRACE_SECONDS_FOR_EACH_LAYER = 0.1, 0.003
-# A failure may have been bad luck, such as a finaliser that ran during the observed call.
+# A failure may have been bad luck, such as a signal handler that ran during the observed call.
 _WAITS_AFTER_FAILURE = 16
 _MOST_KINDS, _MOST_TRACES, _MOST_ROUTES = 16, 4, 512
 
@@ -147,7 +148,9 @@ class HotModel:
         fewest = _FEWEST_CALLS * self._config.patience
         # A debugger's breakpoints must go on working.
         possible = len(kind.traces) < _MOST_TRACES and sys.gettrace() is None
-        hot = kind.calls >= fewest * kind.waits and kind.spent >= self._wait * kind.waits
+        # The trace follows the call that is about to run, so that call counts too.
+        spent = kind.spent + kind.spent / max(kind.calls - 1, 1)
+        hot = kind.calls >= fewest * kind.waits and spent >= self._wait * kind.waits
         return possible and hot and self.model.built
 
     def _warm(self, call: Call, nested: bool, *, may_trace: bool) -> Any:
@@ -175,7 +178,7 @@ class HotModel:
         # The first call is mostly set-up.
         kind.count(shapes, perf_counter() - start if kind.calls else 0)
         if observation or trace:
-            with self._tracing:
+            with self._tracing, collector_paused():
                 self._adopt(kind, call, results, observation or trace, ones)
         elif not kind.traces and kind.waits == 1 and not self.site.reason:
             self.site.reason = "it has not run for long enough to pay for a trace"

@@ -13,6 +13,7 @@ from ...selection import verify
 from ...tensors import tensor_of
 from ..arguments import packer
 from ..functions import call_trace
+from .shortcuts import dense_as_one_product
 
 Shape = tuple[int | None, ...]
 
@@ -41,7 +42,8 @@ class ModelTrace:
         """`call` runs the model on other tensors. None in `shapes` leaves a size open."""
 
         def flat(*placeholders: Any) -> list[Any]:
-            self._structure = call(placeholders)
+            with dense_as_one_product():
+                self._structure = call(placeholders)
             outputs, self._masked = _with_masks(self._structure)
             return outputs
 

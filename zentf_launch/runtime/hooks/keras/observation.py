@@ -11,6 +11,7 @@ import numpy as np
 
 from ... import compat
 from .attributes import Attributes
+from .shortcuts import collector_paused
 
 _LIBRARIES = frozenset(
     """keras tf_keras tensorflow transformers numpy optree tree ml_dtypes wrapt six absl google
@@ -57,11 +58,13 @@ class Observation:
         if self._trusts_user:
             yield
             return
-        sys.settrace(entered)
-        try:
-            yield
-        finally:
-            sys.settrace(None)
+        # The collector's callbacks, such as the one that JAX adds, are no part of the call.
+        with collector_paused():
+            sys.settrace(entered)
+            try:
+                yield
+            finally:
+                sys.settrace(None)
 
     def obstacle(self) -> str | None:
         after = Attributes(self._model)
