@@ -1,6 +1,6 @@
 """Times one main loop, from its first call, so tracing and compilation count.
 
-It also prints the size of the last step's result, for pairs.py to compare.
+It also prints the mean size and the largest value of the last step's result, for pairs.py to compare.
 
 Usage: loops.py (eager | fit | alternate | SUITE_MODEL BATCH) STEPS
 """
@@ -53,4 +53,6 @@ for step in range(1, steps + 1):
     if step in (steps // 2, steps):
         peaks.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024)
 print(f"loop: {time.perf_counter() - start:.3f} s; peak MiB halfway and at the end:", *peaks)
-print(f"answer: {np.abs(np.asarray(result)).mean():.6e}")
+values = np.asarray(result)
+# The mean alone is the same for every softmax.
+print(f"answer: {np.abs(values).mean():.6e} {values.max():.6e}")
