@@ -1,6 +1,6 @@
 """Times one main loop, from its first call, so tracing and compilation count.
 
-It also prints the mean size and the largest value of the last step's result, for pairs.py to compare.
+It also prints the last result's mean size and largest value, for pairs.py to compare.
 
 Usage: loops.py (eager | fit | alternate | SUITE_MODEL BATCH) STEPS
 """

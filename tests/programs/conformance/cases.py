@@ -49,6 +49,22 @@ each("Sum Prod Mean Max Min All Any ArgMax ArgMin Cumsum", [V(9, 4)], 1)
 each("Sum Mean Max", [V(4, 0)], 1)
 case("Bitcast", lambda x: tf.bitcast(x, tf.int32), M)
 case("Pow", lambda x: x**3.0, M)
+
+
+def with_nan(x):
+    """A NaN that arises as the engine runs, where no check of inputs or constants sees it."""
+    return x * np.resize([1, np.inf, 1], x.shape).astype("f") * 0.0 if x.dtype == tf.float32 else x
+
+
+def each_after_nan(ops, *operands):
+    for op in ops.split():
+        case(op, lambda x, *rest, op=op: by_position(op)(with_nan(x), *rest), *operands)
+
+
+each_after_nan("Relu Relu6 Tanh Sqrt Softmax", M)
+each_after_nan("Greater GreaterEqual Less LessEqual Equal NotEqual Maximum", M, M)
+case("Cast", lambda x: tf.cast(with_nan(x), tf.int32), M)
+case("Cast", lambda x: tf.cast(with_nan(x), tf.bool), M)
 case("Const", lambda x: tf.concat([x[0], np.array([1, 0], x.dtype.as_numpy_dtype)], 0), M)
 case("AddN", lambda *x: tf.add_n(x), M, M, M)
 case("IdentityN", lambda *x: tf.identity_n(x), M, M)

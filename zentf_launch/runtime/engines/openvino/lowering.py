@@ -95,9 +95,9 @@ def _computed(x: Any) -> Any:
 
 def _kept(graph: Graph, ref: Ref) -> Ref:
     """OpenVINO drops a result that is just a constant or an input."""
-    node = graph.nodes[ref[0]]
-    while node.op in ("Identity", "IdentityN", "StopGradient"):
-        node = graph.nodes[node.inputs[0][0]]
+    name, index = ref
+    while (node := graph.nodes[name]).op in ("Identity", "IdentityN", "StopGradient"):
+        name, index = node.inputs[index]
     is_given = node.op in ("Const", "Placeholder")
     return graph.expand(node, _computed, _computed, [ref]) if is_given else ref
 

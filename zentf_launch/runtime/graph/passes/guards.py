@@ -58,10 +58,11 @@ def cast_guard(limit: float) -> Guard:
 
 
 def no_nan(*operands: int) -> Guard:
+    # Not `>=`: with AVX-512, OpenVINO takes that for "not less", which a NaN is.
     return Guard(
         "there is a NaN",
         operands,
-        lambda *values: reduce(tf.logical_and, (tf.reduce_all(x >= -float("inf")) for x in values)),
+        lambda *values: reduce(tf.logical_and, (tf.reduce_all(x <= float("inf")) for x in values)),
         lambda operand, result: operand.is_floating,
     )
 
