@@ -100,6 +100,22 @@ child(lambda: [tf.ones(2) + 1 for _ in range(3)])
     assert run("zentf-run", "-c", code).stderr.count("forked after TensorFlow had run") == 1
 
 
+def test_a_forked_child_may_drop_functions_that_read_an_iterator():
+    code = """
+import gc, os, signal, tensorflow as tf
+batches = iter(tf.data.Dataset.range(99))
+steps = [tf.function(lambda each: next(each) + 1) for _ in range(12)]
+[step(batches) for step in steps]
+if not (child := os.fork()):
+    signal.alarm(60)
+    del steps
+    gc.collect()
+    os._exit(7)
+print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+"""
+    assert run("zentf-run", "-c", code).stdout == "7\n"
+
+
 def test_an_agent_that_removes_itself_reaches_the_program(tmp_path):
     (tmp_path / "sitecustomize.py").write_text(
         "import os, sys\nsys.agent = os.environ.pop('TOKEN', None), os.environ.get('MARK')\n"

@@ -30,12 +30,18 @@ def _warn_at_first_op() -> None:
 
         return execute
 
+    vars(module).update({name: warning(name) for name in originals})
+
+
+def _after_fork() -> None:
     if compat.has_run():
-        vars(module).update({name: warning(name) for name in originals})
+        _warn_at_first_op()
+        # Freeing a function that read an iterator signals a thread that is gone, and can crash.
+        compat.pywrap_tfe.TFE_ContextRemoveFunction = lambda context, name: None
 
 
 def install(config: Config) -> None:
     compat.require("pywrap_tfe")
     compat.has_run()
     if hasattr(os, "register_at_fork"):
-        os.register_at_fork(after_in_child=_warn_at_first_op)
+        os.register_at_fork(after_in_child=_after_fork)
