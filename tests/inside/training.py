@@ -112,6 +112,8 @@ def test_a_saved_model_as_a_frozen_layer_trains(hook, tmp_path):
         model.fit(IMAGES, LABELS, batch_size=5, shuffle=False, verbose=0)
         return model.layers[-1].get_weights()
 
+    if keras.__version__.startswith("3.4."):
+        pytest.skip("this Keras cannot train around a SavedModel, under plain Python either")
     assert_same_weights(hook, trained)
 
 
