@@ -104,6 +104,8 @@ def test_a_library_step_is_traced_once_and_without_frozen_gradients(hook):
 
 def test_a_saved_model_as_a_frozen_layer_trains(hook, tmp_path):
     keras = pytest.importorskip("keras", "3")
+    if keras.__version__.startswith("3.4."):
+        pytest.skip("this Keras cannot train around a SavedModel, under plain Python either")
     base = classifier(keras, IMAGES, lambda layers: [layers.BatchNormalization()])
     base.export(str(tmp_path))
 
@@ -112,8 +114,6 @@ def test_a_saved_model_as_a_frozen_layer_trains(hook, tmp_path):
         model.fit(IMAGES, LABELS, batch_size=5, shuffle=False, verbose=0)
         return model.layers[-1].get_weights()
 
-    if keras.__version__.startswith("3.4."):
-        pytest.skip("this Keras cannot train around a SavedModel, under plain Python either")
     assert_same_weights(hook, trained)
 
 

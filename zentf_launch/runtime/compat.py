@@ -84,6 +84,7 @@ SESSION_HANDLE = "_session"
 ERROR_MESSAGE = "_message"
 # Every eager op passes through one of these. Each with the place of the op's name.
 OP_ENTRIES = {"TFE_Py_FastPathExecute": 1, "TFE_Py_Execute": 2, "TFE_Py_ExecuteCancelable": 2}
+REMOVE_FUNCTION = "TFE_ContextRemoveFunction"
 MASK = "_keras_mask"
 # The tf.Variable inside one of Keras 3, and its flag that tapes read.
 INNER_VARIABLE, TRAINABLE = "_value", "_trainable"

@@ -37,7 +37,7 @@ def _after_fork() -> None:
     if compat.has_run():
         _warn_at_first_op()
         # Freeing a function that read an iterator signals a thread that is gone, and can crash.
-        compat.pywrap_tfe.TFE_ContextRemoveFunction = lambda context, name: None
+        setattr(compat.pywrap_tfe, compat.REMOVE_FUNCTION, lambda context, name: None)
 
 
 def install(config: Config) -> None:
