@@ -5,6 +5,7 @@ import gc
 import logging
 import pickle
 import random
+import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -255,6 +256,10 @@ def test_saving_and_copying_show_nothing(keras, hook, tmp_path):
 def test_a_traced_model_is_freed(keras, hook):
     model = network(keras)
     hot(model, X)
+    # Python skips a collection while another thread is in one.
+    for thread in threading.enumerate():
+        if thread.name == "zentf-build":
+            thread.join()
     reference = weakref.ref(model)
     del model
     keras.backend.clear_session()

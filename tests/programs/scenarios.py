@@ -6,6 +6,7 @@ Usage: scenarios.py OUTPUT_FOLDER [FOLDER_OF_A_PLAIN_RUN]
 import gc
 import os
 import sys
+import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -294,6 +295,10 @@ def dropped_functions_free_their_weights():
     weights = tf.Variable(noise(256, 128))
     function = tf.function(lambda x, weights=weights: tf.matmul(x, weights * 2, transpose_b=True))
     function(noise(4, 128))
+    # Python skips a collection while another thread is in one.
+    for thread in threading.enumerate():
+        if thread.name == "zentf-build":
+            thread.join()
     handle = weakref.ref(weights.handle)
     del function, weights
     gc.collect()
