@@ -1,6 +1,6 @@
 """Makes the chart and the tables of docs/performance.md from the benchmark JSON in docs/figures.
 
-A table stands between `<!-- NAME -->` and `<!-- end -->`, and comes from NAME*.json.
+A table stands between `<!-- NAME -->` and `<!-- end -->`, and comes from NAME.json.
 """
 
 import html
@@ -24,12 +24,11 @@ Cases = dict[str, dict[str, Any]]
 
 def read(name: str) -> tuple[str, Cases]:
     """Where it was measured, and for each case its rows by contender."""
-    files = [json.loads(path.read_text()) for path in sorted(DOCS.glob(f"figures/{name}*.json"))]
-    (caption,) = set(map(_caption, files))
+    file = json.loads((DOCS / f"figures/{name}.json").read_text())
     cases: Cases = {}
-    for row in (row for file in files for row in file["results"]):
+    for row in file["results"]:
         cases.setdefault(f"{row['model']}, {row['variant']}", {})[row["contender"]] = row
-    return caption, cases
+    return _caption(file), cases
 
 
 def _caption(file: dict[str, Any]) -> str:

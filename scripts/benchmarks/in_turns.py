@@ -8,7 +8,9 @@ import statistics
 import subprocess
 import sys
 import time
+from pathlib import Path
 
+LAUNCHER = str(Path(sys.executable).with_name("zentf-run"))
 CALLS = 5
 
 
@@ -37,7 +39,7 @@ def compare(rounds: int) -> None:
         pipe = subprocess.PIPE
         return subprocess.Popen([*command, __file__], stdin=pipe, stdout=pipe, text=True)
 
-    with start(sys.executable) as plain, start("zentf-run", "-q") as ours:
+    with start(sys.executable) as plain, start(LAUNCHER, "-q") as ours:
         times = [list(map(seconds, (plain, ours, ours, plain))) for _ in range(rounds + 1)][1:]
     low, median, high = statistics.quantiles((a + d) / (b + c) for a, b, c, d in times)
     total = sum(a + d for a, _, _, d in times) / sum(b + c for _, b, c, _ in times)

@@ -11,8 +11,10 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
+LAUNCHER = str(Path(sys.executable).with_name("zentf-run"))
 OWN_ROUNDS, SMALL_CALLS = 600, 2000
 
 
@@ -87,8 +89,8 @@ def compare(pairs: int, name: str) -> None:
     kind = {"infer": "predict", "train": "fit", "own": "model"}[name]
     with tempfile.TemporaryDirectory() as folder:
         for _ in range(pairs):
-            gain = last_number(sys.executable) / last_number("zentf-run")
-            last_number("zentf-run", "--report", path := os.path.join(folder, "report.json"))
+            gain = last_number(sys.executable) / last_number(LAUNCHER)
+            last_number(LAUNCHER, "--report", path := os.path.join(folder, "report.json"))
             with open(path) as file:
                 rows = [row for row in json.load(file)["calls"] if row["kind"] == kind]
             print(f"{name}: timed {gain:.2f}, reported {rows[0]['speedup']}", flush=True)
