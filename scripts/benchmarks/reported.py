@@ -14,6 +14,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from zentf_launch.bench.scripts import same_text
+
 LAUNCHER = str(Path(sys.executable).with_name("zentf-run"))
 OWN_ROUNDS, SMALL_CALLS = 600, 2000
 
@@ -30,32 +32,36 @@ def own_call() -> Callable[[], Any]:
         def call(self, x: Any) -> Any:
             return self.tower(x) * 2
 
+    keras.utils.set_random_seed(0)
     model, row = Scorer(), np.ones((1, 64), "float32")
     return lambda: [model(row) for _ in range(OWN_ROUNDS)]
 
 
 def timed(name: str) -> None:
-    """Prints the seconds in the calls that the report's first row is about."""
+    """Prints the seconds in the calls that the report's first row is about, and their answer."""
     import keras
+    import numpy as np
     from zentf_launch.models import infer, train
 
     if name == "own":
         loop, start = own_call(), time.perf_counter()
-        loop()
-        return print(time.perf_counter() - start)
+        results = loop()
+        return print(time.perf_counter() - start, np.mean(results))
     method, seconds = {"infer": "predict", "train": "fit"}[name], list[float]()
-    original = getattr(keras.Model, method)
+    original, results = getattr(keras.Model, method), []
 
     def counted(*args: Any, **kwargs: Any) -> Any:
         start = time.perf_counter()
         result = original(*args, **kwargs)
         seconds.append(time.perf_counter() - start)
+        results.append(result)
         return result
 
     setattr(keras.Model, method, counted)
     del sys.argv[1:]
     {"infer": infer.main, "train": train.main}[name]()
-    print(sum(seconds))
+    answer = results[0].history["loss"] if name == "train" else [np.max(results, -1).mean()]
+    print(sum(seconds), *answer)
 
 
 def cost(pairs: int) -> None:
@@ -81,19 +87,22 @@ def cost(pairs: int) -> None:
 
 
 def compare(pairs: int, name: str) -> None:
-    def last_number(*launcher: str) -> float:
+    def run(*launcher: str) -> tuple[float, str]:
         command = [*launcher, __file__, "child", name]
-        done = subprocess.run(command, capture_output=True, check=True, timeout=300)
-        return float(done.stdout.split()[-1])
+        done = subprocess.run(command, capture_output=True, text=True, check=True, timeout=300)
+        seconds, answer = done.stdout.splitlines()[-1].split(maxsplit=1)
+        return float(seconds), answer
 
     kind = {"infer": "predict", "train": "fit", "own": "model"}[name]
     with tempfile.TemporaryDirectory() as folder:
         for _ in range(pairs):
-            gain = last_number(sys.executable) / last_number(LAUNCHER)
-            last_number(LAUNCHER, "--report", path := os.path.join(folder, "report.json"))
+            (plain, wanted), (ours, found) = run(sys.executable), run(LAUNCHER)
+            if not same_text(wanted, found, 0.01):
+                sys.exit(f"WRONG: {found}, not {wanted}")
+            run(LAUNCHER, "--report", path := os.path.join(folder, "report.json"))
             with open(path) as file:
                 rows = [row for row in json.load(file)["calls"] if row["kind"] == kind]
-            print(f"{name}: timed {gain:.2f}, reported {rows[0]['speedup']}", flush=True)
+            print(f"{name}: timed {plain / ours:.2f}, reported {rows[0]['speedup']}", flush=True)
 
 
 if sys.argv[1] == "child":
