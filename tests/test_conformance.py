@@ -7,18 +7,46 @@ import numpy as np
 import pytest
 from support import PROGRAMS, run
 
+from zentf_launch.engine_table import ENGINES
 from zentf_launch.runtime.engines.zentf.ops import OPS
 
 
-@pytest.mark.parametrize("part", ["ops", "graphs"])
-@pytest.mark.parametrize("engine", ["xla", "openvino"])
-def test_an_engine_gives_tensorflows_answers(engine, part):
-    env = {"TF_ENABLE_ONEDNN_OPTS": "0"}
-    output = run(
-        sys.executable, PROGRAMS / "conformance", engine, part, env=env, timeout=900
-    ).stdout
+def assert_conforms(*command, **env):
+    output = run(*command, env=env, timeout=900).stdout
     assert [line for line in output.splitlines() if line.startswith("fault")] == []
     assert output.endswith("checked\n")
+
+
+CONFORMANCE = sys.executable, PROGRAMS / "conformance"
+
+
+@pytest.mark.parametrize("part", ["ops", "graphs", "sizes", "sums"])
+@pytest.mark.parametrize("engine", [row.name for row in ENGINES])
+def test_an_engine_gives_tensorflows_answers(engine, part):
+    assert_conforms(*CONFORMANCE, engine, part, TF_ENABLE_ONEDNN_OPTS="0")
+
+
+def test_the_rewrites_hold_at_every_size():
+    assert_conforms(*CONFORMANCE, "tensorflow", "sizes", TF_ENABLE_ONEDNN_OPTS="0")
+
+
+@pytest.mark.parametrize("onednn", "01")
+def test_no_sum_is_kept_in_bf16(onednn):
+    assert_conforms(*CONFORMANCE, "tensorflow", "sums", TF_ENABLE_ONEDNN_OPTS=onednn)
+
+
+def test_no_sum_is_kept_in_bf16_with_the_plugin(plugin_python):
+    options = "--python", plugin_python, "--backend", "zentf", "--force-amp"
+    assert_conforms("zentf-run", *options, "-E", PROGRAMS / "conformance", "zentf", "sums")
+
+
+def test_a_minute_of_generated_programs_finds_nothing():
+    done = run(
+        sys.executable, PROGRAMS / "generator", "--programs", 45, "--seconds", 600, timeout=900
+    )
+    found = json.loads(done.stdout)
+    assert (found["programs"], found["faults"]) == (45, 0)
+    assert found["paths"].keys() >= {"trace", "tensorflow", *(row.name for row in ENGINES)}
 
 
 def test_a_listed_op_without_a_case_fails():

@@ -1,21 +1,31 @@
 """Runs the tests of tests/inside, which need the hook in their own process."""
 
+import importlib.metadata
 import importlib.util
 import re
+import warnings
 
 import pytest
 from support import PROGRAMS, REPOSITORY, run
 
+from zentf_launch.planning.stack import release
+
 PACKAGES = [name for name in ("keras", "tf_keras") if importlib.util.find_spec(name)]
+NEWEST = release(importlib.metadata.version("keras")) >= (3, 15)
 
 
 def passes(name, *flags, python=(), **env):
     folder = REPOSITORY / "tests/inside"
-    pytest_command = "-m", "pytest", "-q", "-p", "no:cacheprovider", "--confcutdir", folder
+    pytest_command = "-m", "pytest", "-qrs", "-p", "no:cacheprovider", "--confcutdir", folder
     env |= {"ZENTF_LAUNCH_PATIENCE": "0"}
     done = run(
         "zentf-run", *python, *flags, *pytest_command, folder / f"{name}.py", env=env, timeout=900
     )
+    # An inner skip would hide behind the outer pass.
+    for line in done.stdout.splitlines():
+        if line.startswith("SKIPPED"):
+            warnings.warn(line, stacklevel=2)
+            assert not NEWEST, line
     return " passed" in done.stdout
 
 
@@ -23,6 +33,11 @@ def passes(name, *flags, python=(), **env):
 @pytest.mark.parametrize("name", ["model_calls", "array_loops"])
 def test_keras(name, package):
     assert passes(name, KERAS_PACKAGES=package)
+
+
+@pytest.mark.parametrize("package", PACKAGES)
+def test_what_a_trace_assumes(package):
+    assert passes("assumptions", "--trace-models", "all", KERAS_PACKAGES=package)
 
 
 def test_openvino_is_a_good_guest():
@@ -47,22 +62,33 @@ def test_a_program_ends_without_waiting_for_a_build(tmp_path, engine, how, statu
     assert (tmp_path / "unclosed").read_text() == "kept"
 
 
-def test_determinism_turns_the_races_off():
-    code = """
-import tensorflow as tf
+DETERMINISTIC = """
+import hashlib, keras, numpy as np, tensorflow as tf
+keras.utils.set_random_seed(0)
+layers = keras.layers
+model = keras.Sequential([keras.Input((9, 9, 3)), layers.Conv2D(8, 3), layers.BatchNormalization()])
+model.set_weights([np.random.uniform(0.1, 1, each.shape) for each in model.get_weights()])
+x, function = np.random.rand(2, 9, 9, 3).astype("f"), tf.function(model)
+for _ in range(30):
+    model(x), function(x)
 tf.config.experimental.enable_op_determinism()
-weights = tf.Variable(tf.ones((9, 9)))
-function = tf.function(lambda x: tf.tanh(x @ weights))
-print(len({function(tf.eye(9)).numpy().tobytes() for _ in range(300)}))
+for call in (model, function, tf.function(model)):
+    print(*{hashlib.sha256(call(x).numpy()).hexdigest() for _ in range(100)})
 """
-    done = run("zentf-run", "-v", "-c", code, env={"ZENTF_LAUNCH_PATIENCE": "0"})
-    assert (done.stdout, "asks for determinism" in done.stderr) == ("1\n", True)
-    assert "times the speed" not in done.stderr
+
+
+def test_determinism_gives_equal_bits_whenever_it_is_asked_for():
+    eager, patient = (
+        run("zentf-run", "-v", "-c", DETERMINISTIC, env={"ZENTF_LAUNCH_PATIENCE": patience})
+        for patience in ("0", "1000")
+    )
+    assert (len(eager.stdout.split()), eager.stdout) == (3, patient.stdout)
+    assert "its trace was dropped: the program asks for determinism" in eager.stderr
 
 
 def test_private_names_stand_in_one_module():
     sources = (REPOSITORY / "zentf_launch/runtime").rglob("*.py")
-    ours = "replace|pyopenvino|inline|resolve_aliases"
+    ours = "replace|pyopenvino|inline|resolve_aliases|in_child|start_job"
     attribute = rf"(?<!self)(?<!os)(?<!sys)\._(?!{ours})[a-z]"
     private = re.compile(rf"(from|import) (tensorflow\.|(tf_)?keras)|{attribute}")
     found = {path.name for path in sources if private.search(path.read_text())}

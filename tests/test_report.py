@@ -10,9 +10,9 @@ import pytest
 from support import run
 
 import zentf_launch
-from zentf_launch.runtime import usage
 from zentf_launch.runtime.config import Config
 from zentf_launch.runtime.events import NOT_INSTALLED
+from zentf_launch.runtime.reporting import usage
 from zentf_launch.runtime.reporting.findings import report
 
 OWN_CALL = """
@@ -80,7 +80,7 @@ def site(monkeypatch):
     [
         ({"seconds_waiting": 0.6}, "", "prefetch()"),
         ({"seconds_tracing": 1, "traces": 9}, "", "input_signature"),
-        ({"mostly_products": True}, "", "--amp"),
+        ({"mostly_matmuls": True}, "", "--amp"),
         ({}, f"not on openvino: {NOT_INSTALLED}", "pip install openvino"),
         ({}, "not on xla: XLA lacks Unique (a.py:7)", "Unique (a.py:7); replace"),
     ],

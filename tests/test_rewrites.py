@@ -1,15 +1,18 @@
 """The graph passes and XLA's limits, on functions traced in this process."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from test_kernels import assert_close, noise
-from tracing import traced
+from tracing import built, traced
 
 from zentf_launch import probe
 from zentf_launch.runtime.config import Config
+from zentf_launch.runtime.engines.contract import Request
 from zentf_launch.runtime.engines.tensorflow import TensorFlow
 from zentf_launch.runtime.engines.xla import Xla
 from zentf_launch.runtime.graph.emit import Registered
@@ -64,8 +67,8 @@ def test_folded_convolutions_give_the_same_answers(
     x = noise(2, size, size, 4)
     function, args = traced(model, x)
     graph = function.graph()
-    graph.fixed = set(graph.variables) if frozen else set()
-    program = TensorFlow(CONFIG, "fp32").build(graph, args)
+    engine = TensorFlow(replace(CONFIG, frozen_weights=frozen))
+    program = built(engine, graph, args, freezable=graph.variables)
     assert not any(node.name.endswith("batchnorm/mul_1") for node in graph.nodes.values())
     assert (len(graph.args) > len(args)) == frozen
     for found, wanted in zip(program(args), model(x), strict=True):
@@ -99,7 +102,7 @@ def test_folded_convolutions_give_the_same_answers(
 )
 def test_what_xla_would_change_is_not_compiled(function, how, reason):
     function, _ = traced(function, noise(4), tf.constant(1), **how)
-    assert reason in Xla(CONFIG, "fp32").refusal(function.graph())
+    assert reason in str(Xla(CONFIG).plan(function.graph(), Request()))
 
 
 @pytest.mark.parametrize(
@@ -120,7 +123,7 @@ def test_a_compiled_step_that_meets_bad_input_changes_nothing(checked):
         return total.assign_add(tf.reduce_sum(checked(table, i)))
 
     function, args = traced(step, tf.constant(1))
-    program = Xla(CONFIG, "fp32").build(function.graph(), Snapshot(args, function.variables).args())
+    program = built(Xla(CONFIG), function.graph(), Snapshot(args, function.variables).args())
     assert total.numpy() == 0
     program(args)
     after_one = total.numpy()

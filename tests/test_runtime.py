@@ -155,3 +155,54 @@ def test_what_zentf_gets_wrong_goes_to_tensorflow(plugin_python):
     assert re.search(r"_Zen\w+|zendnn|Fusion is not implemented", unhooked.stderr), unhooked.stderr[
         -2000:
     ]
+
+
+SERVED = """
+import sys, threading, time, tensorflow as tf
+weights = tf.Variable(tf.eye(64))
+function = tf.function(lambda x: tf.tanh(x @ weights))
+log = sys.modules["_zentf_launch.runtime.events"].log
+
+def until(text):
+    end = time.monotonic() + 100
+    while not (found := any(text in str(each) for each in log)) and time.monotonic() < end:
+        function(tf.ones((1, 64)))
+    print(found, "openvino" in open("/proc/self/maps").read())
+"""
+
+
+def test_an_engine_is_built_after_the_main_thread_has_returned():
+    code = SERVED + "threading.Thread(target=until, args=['times the speed']).start()"
+    assert run("zentf-run", "--jit", "off", "-c", code).stdout == "True True\n"
+
+
+def test_no_engine_is_built_without_room():
+    limited = """
+import resource
+function(tf.ones((1, 64)))
+limit = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize() + 200 * 2**20
+resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
+until("the memory has no room")
+"""
+    assert run("zentf-run", "-c", SERVED + limited).stdout == "True False\n"
+
+
+def test_an_engines_memory_for_sizes_is_bounded():
+    code = """
+import numpy as np, psutil, tensorflow as tf
+kernels = [tf.ones((3, 3, depth, 16)) / 99 for depth in [3] + [16] * 7]
+
+@tf.function(input_signature=[tf.TensorSpec((1, None, None, 3))])
+def features(x):
+    for at, kernel in enumerate(kernels):
+        x = tf.nn.relu(tf.nn.conv2d(x, kernel, 1 + at % 2, "SAME"))
+    return x
+
+for at, sizes in enumerate(np.random.default_rng(0).integers(30, 100, (1500, 2))):
+    features(np.ones((1, *sizes, 3), "float32"))
+    if at in (9, 1499):
+        print(psutil.Process().memory_info().rss >> 20)
+"""
+    done = run("zentf-run", "-v", "--backend", "eigen", "--engine", "openvino", "-c", code)
+    early, late = map(int, done.stdout.split())
+    assert (late - early < 200, "openvino kept" in done.stderr) == (True, True)

@@ -21,7 +21,10 @@ def plain(target, tmp_path_factory):
     [
         ([], ["Session: rerouted", "Conv2D with batch norm folded", "random stream"]),
         (["--jit", "on"], ["step: xla kept", "tied: xla kept", "one_step_on"]),
-        (["--frozen-weights"], ["computed once from frozen weights", "unfrozen: a weight changed"]),
+        (
+            ["--frozen-weights"],
+            ["computed once from frozen weights", "dropped for now: a weight changed"],
+        ),
         (["--engine", "openvino"], ["openvino kept"]),
     ],
     ids=["default", "jit", "frozen", "openvino"],

@@ -1,22 +1,30 @@
-"""The selection on a fake clock, with engines that are wrong, slow or crashing on purpose."""
+"""A controller on a fake clock, with engines that are wrong, slow or crashing on purpose."""
 
 import itertools
 import math
+import threading
 
 import numpy as np
 import pytest
 import tensorflow as tf
 from tracing import traced
 
-from zentf_launch.runtime import weights
+from zentf_launch.runtime import engines, events
 from zentf_launch.runtime.config import Config
 from zentf_launch.runtime.engines import Lineup, lineup
+from zentf_launch.runtime.engines.contract import Plan, Refusal
 from zentf_launch.runtime.events import Log
 from zentf_launch.runtime.graph.emit import Registered
-from zentf_launch.runtime.selection import runner, selection
-from zentf_launch.runtime.selection.background import Background
+from zentf_launch.runtime.memory import Budget, Memory, Room
+from zentf_launch.runtime.precision import BF16, FP32
+from zentf_launch.runtime.reporting.usage import Outcome
+from zentf_launch.runtime.selection import controller, trial
+from zentf_launch.runtime.selection.controller import Controller, State
+from zentf_launch.runtime.selection.function import FunctionTarget
 from zentf_launch.runtime.selection.race import Race
-from zentf_launch.runtime.usage import Outcome
+from zentf_launch.runtime.state import BuildTimes, here, runtime
+from zentf_launch.runtime.weights import Weights
+from zentf_launch.runtime.worker import Worker
 
 pytestmark = pytest.mark.xdist_group("tensorflow")
 X = tf.ones((2, 3))
@@ -29,102 +37,141 @@ class Clock:
         return self.now
 
 
-class AtOnce(Background):
-    def start(self, work):
-        work()
+class AtOnce(Worker):
+    def start(self, job):
+        job.run()
         return True
 
 
 class Fake:
-    """Runs the real graph, takes `seconds` on the clock, and passes the results through `edit`."""
+    """Runs the real graph, takes `seconds` on the clock, and passes the results through `edit`.
 
-    precision = "fp32"
-    any_shape, one_shape, holds_weights, gains_on_products = True, False, False, True
+    With `freezes` it really keeps the weights that it was built with.
+    """
 
-    def __init__(self, name, seconds, edit=lambda outputs, args: outputs, **traits):
-        self.name, self.seconds, self.edit, self.builds = name, seconds, edit, 0
-        vars(self).update(traits)
+    def __init__(self, name, seconds, edit=lambda outputs, args: outputs, freezes=False, **plan):
+        self.name, self.seconds, self.edit, self.freezes = name, seconds, edit, freezes
+        self.precision, self.builds, self.gate = plan.pop("precision", FP32), 0, None
+        self.traits = {"seconds": plan.pop("cost", 1), "chance": 1, "share": 0.6} | plan
+        self.traits = {"takes_exact_sizes": False, "is_proven": True} | self.traits
 
-    def refusal(self, graph):
-        return None
+    def plan(self, graph, request):
+        frozen = request.freezable if self.freezes else frozenset()
+        return Plan(self.name, request.precision, frozen=frozen, **self.traits)
 
-    def build_seconds(self, graph):
-        return 1
-
-    def build(self, graph, args):
+    def build(self, graph, plan, args):
         self.builds += 1
+        if self.gate:
+            assert self.gate.wait(60)
+        self.build_clock.now += plan.seconds
         function = Registered(graph)
+        own = {
+            at: tf.Variable(tf.raw_ops.ReadVariableOp(resource=args[at], dtype=tf.float32))
+            for at, name in enumerate(graph.args)
+            if name in plan.frozen
+        }
 
         def executable(args):
             self.clock.now += self.seconds
-            return self.edit(function(args), args)
+            given = [own[at].handle if at in own else each for at, each in enumerate(args)]
+            return self.edit(function(given), args)
 
         return executable
 
 
-class Slow(Fake):
-    """The function's first engine."""
-
-
 class Program:
-    def __init__(self, *engines, forced=(), spec=X, first=None, counts=False):
+    """Its function starts on the engine `first`, which takes a tenth of a second."""
+
+    known = {}  # noqa: RUF012
+    build_clock = Clock()
+
+    def __init__(self, *challengers, forced=(), spec=X, first=None, body=None, counts=False):
         self.weights, self.count = tf.Variable(tf.eye(3)), tf.Variable(0)
 
-        def body(x):
+        def usual(x):
             if counts:
                 self.count.assign_add(1)
             return x @ self.weights
 
-        function, args = traced(body, spec)
-        first, clock = first or Slow("plain", 0.1), Clock()
-        for engine in (first, *engines, *forced):
-            engine.clock = clock
+        function, args = traced((lambda x: body(self, x)) if body else usual, spec)
+        first, self.clock, self.is_usual = first or Fake("plain", 0.1), Clock(), not body
+        for engine in (first, *challengers, *forced):
+            engine.clock, engine.build_clock = self.clock, self.build_clock
+            self.known[engine.name] = engine
         self.captured, self.outcome = args[1:], Outcome()
-        engines = Lineup([first], forced, engines, races=True)
-        self.selection = selection.Selection(
-            function, [X, *self.captured], engines, Config(), self.outcome, clock, AtOnce()
-        )
+        choices = ([(x.name, x.precision) for x in each] for each in ([first], forced, challengers))
+        config = Config(frozen_weights=first.freezes)
+        target = FunctionTarget(function, Lineup(*choices), config, self.outcome)
+        self.controller = Controller(target, [X, *self.captured], self.clock)
 
     def call(self, times=1, x=X):
         for _ in range(times):
-            (found,) = self.selection([x, *self.captured])
-            np.testing.assert_allclose(found, x @ self.weights, rtol=1e-6)
+            here.steps_ahead -= 1
+            found = self.controller([x, *self.captured])
+            if self.is_usual:
+                np.testing.assert_allclose(found[0], x @ self.weights, rtol=1e-6)
         return self.outcome.engine
 
     def write(self):
         self.weights.assign_add(tf.ones((3, 3)))
-        weights.written([self.weights.handle])
+        runtime.weights.written([self.weights.handle])
+
+    def verdicts(self):
+        return {str(x.variant): x for x in self.controller.ledger.verdicts.values()}
 
 
 @pytest.fixture(autouse=True)
 def log(monkeypatch):
-    fresh = Log()
-    for module in (runner, selection):
-        monkeypatch.setattr(module, "log", fresh)
-    monkeypatch.setattr(weights, "_trusted", True)
-    return fresh
+    for name, value in {
+        "worker": AtOnce(),
+        "weights": Weights(),
+        "memory": Budget(),
+        "build_times": BuildTimes(),
+    }.items():
+        monkeypatch.setattr(runtime, name, value)
+    runtime.weights.trust(True)
+    monkeypatch.setattr(runtime.memory, "room", Room)
+    monkeypatch.setattr(here, "steps_ahead", 0)
+    monkeypatch.setattr(engines, "load", lambda name, config: Program.known[name])
+    monkeypatch.setattr(trial, "perf_counter", Program.build_clock)
+    monkeypatch.setattr(controller, "compute_threads", lambda: 2)
+    for name, value in vars(Log()).items():
+        monkeypatch.setattr(events.log, name, value)
+    return events.log
 
 
 def texts(log, kind):
     return [event.text for event in log if event.kind == kind]
 
 
-def test_a_faster_engine_waits_for_its_build_time_and_no_step_runs_twice():
+def test_a_faster_engine_waits_until_it_pays_and_no_step_runs_twice():
     program = Program(fast := Fake("fast", 0.02), counts=True)
     assert (program.call(9), fast.builds) == ("plain", 0)
     assert (program.call(30), fast.builds) == ("fast", 1)
-    assert [each.speed_up for each in program.selection._runner.kept] == [pytest.approx(5)]
-    assert program.count.numpy() == 39
+    verdict = program.verdicts()["fast"]
+    assert (verdict.speed_up, verdict.build_seconds) == (pytest.approx(5), pytest.approx(1))
+    assert (len(verdict.ratios), program.count.numpy()) == (2, 39)
 
 
-@pytest.mark.parametrize(
-    ("steps", "apart", "calls", "builds"),
-    [(200, 1, 6, 1), (30, 1, 25, 0), (30, 1, 40, 1), (2000, 100, 15, 0)],
-)
-def test_a_loop_of_known_length_builds_at_once_or_late(monkeypatch, steps, apart, calls, builds):
-    monkeypatch.setattr(selection, "steps_ahead", itertools.count(steps, -apart).__next__)
+@pytest.mark.parametrize(("steps", "calls", "builds"), [(200, 9, 1), (22, 21, 0), (22, 40, 1)])
+def test_a_loop_of_known_length_builds_at_once_or_late(steps, calls, builds):
+    here.steps_ahead = steps
     Program(fast := Fake("fast", 0.02)).call(calls)
     assert fast.builds == builds
+
+
+def test_a_function_that_runs_few_of_a_loops_steps_expects_few():
+    here.steps_ahead, program = 2000, Program(fast := Fake("fast", 0.02))
+    for _ in range(15):
+        here.steps_ahead -= 99
+        program.call()
+    assert fast.builds == 0
+
+
+def test_estimates_are_corrected_by_the_builds_that_were_timed():
+    runtime.build_times.add("fast", 1, 9)
+    assert Program(fast := Fake("fast", 0.02)).call(60) == "plain"
+    assert fast.builds == 0
 
 
 def test_a_slower_engine_loses(log):
@@ -148,6 +195,17 @@ def test_a_wrong_engine_never_answers(log, edit, complaint, is_forced):
     assert complaint in texts(log, "wrong")[0]
 
 
+def test_a_wrong_rewrite_is_dropped_and_a_right_engine_is_not(log):
+    wrong = Fake("rewritten", 0.1, lambda outputs, args: [outputs[0] * 1.5])
+    program = Program(Fake("right", 0), first=wrong, body=lambda self, x: x @ self.weights)
+    program.call(20)
+    program.is_usual = True
+    program.call(9)
+    assert texts(log, "wrong") == [
+        "not on rewritten: its answer is off by 5.0e-01 of the largest value"
+    ]
+
+
 def test_an_engine_that_writes_wrongly_is_caught_on_copies(log):
     def count_twice(outputs, args):
         tf.raw_ops.AssignAddVariableOp(resource=args[1], value=1)
@@ -156,6 +214,49 @@ def test_an_engine_that_writes_wrongly_is_caught_on_copies(log):
     program = Program(Fake("twice", 0.001, count_twice), counts=True)
     assert (program.call(40), program.count.numpy()) == ("plain", 40)
     assert texts(log, "wrong")
+
+
+@pytest.mark.parametrize("precision", [FP32, BF16])
+def test_an_engine_that_leaves_out_a_small_update_is_caught(log, precision):
+    def undo(outputs, args):
+        tf.raw_ops.AssignAddVariableOp(resource=args[1], value=tf.fill((3, 3), 2e-4))
+        return outputs
+
+    def train(self, x):
+        self.weights.assign_sub(tf.fill((3, 3), 2e-4))
+        return tf.matmul(x, x, transpose_b=True)
+
+    lazy = Fake("lazy", 0.001, undo, precision=precision)
+    assert Program(lazy, body=train).call(60) == "plain"
+    assert "update of a variable is off by 1.0e+00" in texts(log, "wrong")[0]
+
+
+def test_an_update_that_is_noise_in_tensorflow_too_does_not_count():
+    def train(self, x):
+        rounding = (
+            tf.reduce_sum((x + 0.1) @ self.weights) * 3
+            - tf.reduce_sum(3 * x + 0.3) * self.weights[0, 0]
+        )
+        self.noise.assign_add(tf.fill([9], rounding))
+        return x
+
+    def nudge(outputs, args):
+        tf.raw_ops.AssignAddVariableOp(resource=args[2], value=tf.fill([9], 1e-7))
+        return outputs
+
+    Program.noise = tf.Variable(tf.zeros(9))
+    assert Program(Fake("fast", 0.001, nudge), body=train).call(60) == "fast"
+
+
+def test_one_wrong_label_fails_in_bf16_too(log):
+    wrong = Fake("wrong", 0.001, lambda outputs, args: [outputs[0] + 4], precision=BF16)
+    assert Program(wrong, body=lambda self, x: tf.argmax((x @ self.weights)[0])).call(60) == "plain"
+    assert "integers" in texts(log, "wrong")[0]
+
+
+def test_an_fp32_engine_gets_no_allowance_from_a_bf16_default(log):
+    sloppy = Fake("sloppy", 0.001, lambda outputs, args: [outputs[0] * 1.01])
+    assert Program(sloppy, first=Fake("halved", 0.1, precision=BF16)).call(60) == "halved"
 
 
 @pytest.mark.parametrize("good_calls", [0, 3, 30])
@@ -167,8 +268,7 @@ def test_a_crash_costs_that_engine_alone(log, capsys, good_calls):
             raise RuntimeError("on purpose")
         return outputs
 
-    sound = Fake("sound", 0.05, build_seconds=lambda graph: 3)
-    assert Program(Fake("crashing", 0.001, crash), sound).call(300) == "sound"
+    assert Program(Fake("crashing", 0.001, crash), Fake("sound", 0.05, cost=3)).call(300) == "sound"
     assert len(texts(log, "failed")) == 1
     assert "on purpose" in capsys.readouterr().err
 
@@ -177,7 +277,7 @@ def test_a_rewrite_that_fails_gives_way_to_the_original(log):
     def fail(outputs, args):
         raise tf.errors.NotFoundError(None, None, "no kernel")
 
-    Program(first=Slow("rewritten", 0.1, fail)).call(3)
+    Program(first=Fake("rewritten", 0.1, fail)).call(3)
     assert texts(log, "failed") == ["rewritten dropped, after NotFoundError: no kernel"]
 
 
@@ -186,15 +286,22 @@ def test_a_declined_call_costs_only_itself():
     program = Program(picky)
     program.call(13, -X)
     for _ in range(20):
-        program.call(4)
+        program.call(9)
         program.call(1, -X)
     before = picky.clock.now
     assert program.call(10) == "picky"
     assert picky.clock.now - before == pytest.approx(0.1)
 
 
+def test_a_forced_engine_meets_no_challenger_unless_it_refuses():
+    faster, refusing = Fake("faster", 0.001), Fake("refusing", 0.05)
+    assert Program(faster, forced=[Fake("forced", 0.05)]).call(200) == "forced"
+    refusing.plan = lambda graph, request: Refusal("not this one")
+    assert Program(faster, forced=[refusing]).call(200) == "faster"
+
+
 def test_weights_that_change_at_every_step_cause_no_build():
-    program = Program(holder := Fake("holder", 0.01, holds_weights=True))
+    program = Program(holder := Fake("holder", 0.01, freezes=True))
     for _ in range(200):
         program.call()
         program.write()
@@ -202,55 +309,123 @@ def test_weights_that_change_at_every_step_cause_no_build():
 
 
 def test_a_write_is_seen_by_the_next_call_and_the_engine_returns_without_a_race(log):
-    program = Program(holder := Fake("holder", 0.01, holds_weights=True))
+    program = Program(holder := Fake("holder", 0.01, freezes=True))
     assert program.call(100) == "holder"
     program.write()
-    assert (program.call(), holder.builds) == ("plain", 1)
+    assert (program.call(2), holder.builds) == ("plain", 1)
     assert (program.call(20), holder.builds) == ("holder", 2)
     assert texts(log, "kept")[-1] == "holder kept: without a race"
 
 
+def test_a_weight_that_has_escaped_is_not_built_in_again():
+    program = Program(Fake("holder", 0.01, freezes=True))
+    assert program.call(100) == "holder"
+    runtime.weights.escaped([program.weights.handle])
+    program.call(100)
+    program.weights.assign(-program.weights)
+    program.call(3)
+
+
 def test_a_frozen_function_thaws(log):
-    program = Program(first=(frozen := Slow("frozen", 0.1, holds_weights=True)))
+    program = Program(first=(frozen := Fake("frozen", 0.1, freezes=True)))
     for _ in range(3):
         program.call(2)
         program.write()
     assert frozen.builds == 2
-    assert texts(log, "expired") == ["frozen unfrozen: a weight changed"]
+    assert texts(log, "expired") == ["frozen dropped for now: a weight changed"]
 
 
-def test_changing_shapes_share_one_build_or_stop_at_eight():
-    general = Fake("general", 0.05, one_shape=True)
-    specific = Fake("specific", 0.01, any_shape=False, one_shape=True)
+def test_changing_sizes_share_one_build_or_stop_at_eight():
+    general = Fake("general", 0.05, takes_exact_sizes=True)
+    specific = Fake("specific", 0.01, takes_open_sizes=False, takes_exact_sizes=True)
     for engine, builds in ((general, 1), (specific, 8)):
         program = Program(engine, spec=tf.TensorSpec((None, 3)))
-        for rows in list(range(1, 13)) * 25:
+        for rows in list(range(1, 13)) * 60:
             program.call(3, tf.ones((rows, 3)))
         assert engine.builds == builds
 
 
-def test_a_dominant_shape_gets_its_own_build():
-    program = Program(both := Fake("both", 0.05, one_shape=True), spec=tf.TensorSpec((None, 3)))
-    program.call(150)
+def test_a_dominant_size_gets_its_own_build():
+    both = Fake("both", 0.05, takes_exact_sizes=True, seconds_for_open_sizes=0.005)
+    program = Program(both, spec=tf.TensorSpec((None, 3)))
+    program.call(2, X[:1])
+    program.call(60)
     assert both.builds == 1
     program.call(400)
     assert both.builds == 2
 
 
+def test_a_size_is_checked_once_it_comes_back_and_a_wrong_one_costs_only_itself(log):
+    def wrong_for_five(outputs, args):
+        answers.append(len(args[0]))
+        return [outputs[0] * (2 if len(args[0]) == 5 else 1)]
+
+    answers = []
+    engine = Fake("open", 0.01, wrong_for_five, takes_exact_sizes=True, is_proven=False)
+    program = Program(engine, spec=tf.TensorSpec((None, 3)))
+    for rows in [1, 2] * 30 + [5] * 9 + [6] * 9 + list(range(7, 30)):
+        program.call(1, tf.ones((rows, 3)))
+    assert (answers.count(5), answers.count(6), max(answers)) == (1, 8, 6)
+    assert "not on open at sizes ((5, 3),)" in texts(log, "refused")[0]
+
+
+def test_a_build_waits_for_room_and_a_large_one_must_win_by_more(log, monkeypatch):
+    large = Fake("large", 0.1 / 1.06, memory=Memory(2e9, 2e9))
+    monkeypatch.setattr(runtime.memory, "room", lambda: Room(Memory(1e9, math.inf)))
+    program = Program(large)
+    program.call(100)
+    assert (large.builds, "no room for 2000 MB" in texts(log, "refused")[0]) == (0, True)
+    monkeypatch.setattr(runtime.memory, "room", lambda: Room(in_use=3e9))
+    assert (program.call(200), program.verdicts()["large"].outcome) == ("plain", "lost")
+
+
+@pytest.mark.parametrize("writes", [False, True])
+def test_calls_go_on_during_a_real_build_and_a_write_voids_it(monkeypatch, writes):
+    def until(state):
+        while program.controller.state is not state:
+            program.call()
+
+    monkeypatch.setattr(runtime, "worker", Worker())
+    program = Program(holder := Fake("holder", 0.01, freezes=True))
+    holder.gate = threading.Event()
+    until(State.BUILDING)
+    callers = [threading.Thread(target=program.call, args=[20]) for _ in range(4)]
+    for step in ("start", "join"):
+        for each in callers:
+            getattr(each, step)()
+    assert (program.controller.state, holder.builds) == (State.BUILDING, 1)
+    if writes:
+        program.write()
+    holder.gate.set()
+    until(State.WAITING if writes else State.RACING)
+    assert [each.outcome for each in program.verdicts().values()] == ["postponed"] * writes
+
+
+def test_determinism_drops_what_the_clock_chose(monkeypatch):
+    program = Program(Fake("fast", 0.02))
+    assert program.call(40) == "fast"
+    tf.config.experimental.enable_op_determinism()
+    try:
+        assert program.call(200) == "plain"
+    finally:
+        from tensorflow.python.framework.config import disable_op_determinism
+
+        disable_op_determinism()
+
+
 def test_fp32_races_under_amp_unless_amp_is_forced():
     def precisions(amp):
-        return [(each.name, each.precision) for each in lineup(Config(amp=amp)).challengers]
+        return {(name, each.name) for name, each in lineup(Config(amp=amp)).challengers}
 
-    assert {("tensorflow", "fp32"), ("openvino", "fp32"), ("xla", "bf16")} < {*precisions("auto")}
+    assert {("tensorflow", "fp32"), ("openvino", "fp32"), ("xla", "bf16")} < precisions("auto")
     assert {precision for _, precision in precisions("force")} == {"bf16"}
     assert {precision for _, precision in precisions(None)} == {"fp32"}
-    halved = Slow("halved", 0.1, precision="bf16")
-    assert Program(Fake("full", 0.04), first=halved).call(40) == "full"
+    assert Program(Fake("full", 0.04), first=Fake("halved", 0.1, precision=BF16)).call(40) == "full"
 
 
 @pytest.mark.parametrize(("seconds", "wins"), [(0.5, True), (0.9, True), (1, False), (3, False)])
 def test_a_race_ignores_a_slow_first_call(seconds, wins):
-    race, extra = Race(clock := Clock()), 50
+    race, extra = Race(clock := Clock(), 1.03), 50
     while race.challenger_wins() is None:
         challenged = race.enter()
         clock.now += (took := seconds + extra if challenged else 1)
@@ -262,7 +437,7 @@ def test_a_race_ignores_a_slow_first_call(seconds, wins):
 @pytest.mark.parametrize("speed_up", [1, 2])
 def test_overlapping_calls_are_judged_by_throughput(speed_up):
     """Eight threads share one core, and the challenger's calls jump the queue."""
-    race = Race(clock := Clock())
+    race = Race(clock := Clock(), 1.03)
     queue = [(race.enter(), 0.0) for _ in range(8)]
     for turn in itertools.count():
         if race.challenger_wins() is not None:
@@ -282,20 +457,3 @@ def test_every_distinct_failure_warns_unless_quiet(capsys):
     log.quiet = True
     log.add("failed", "c", "broke")
     assert capsys.readouterr().err == "zentf-run: warning: a: broke\nzentf-run: warning: b: broke\n"
-
-
-@pytest.mark.parametrize(("counts", "rehearsals"), [(False, 0), (True, 1)])
-def test_tensorflow_repeats_a_call_for_verification_only_if_it_writes(counts, rehearsals):
-    runs = []
-
-    def noted(outputs, args):
-        runs.append(1)
-        return outputs
-
-    fast = Fake("fast", 0.01)
-    program, calls = Program(fast, first=Slow("plain", 0.1, noted), counts=counts), 0
-    while not fast.builds:
-        program.call()
-        calls += 1
-    assert len(runs) == calls + rehearsals
-    assert program.call(30) == "fast"

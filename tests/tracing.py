@@ -2,7 +2,9 @@
 
 import tensorflow as tf
 
+from zentf_launch.runtime.engines.contract import Request
 from zentf_launch.runtime.graph.traced import Traced
+from zentf_launch.runtime.precision import FP32
 
 # The runtime holds functions weakly.
 _alive = []
@@ -12,5 +14,14 @@ def traced(function, *inputs, **how):
     """The function that TensorFlow executes, and its arguments."""
     concrete = tf.function(function, autograph=False, **how).get_concrete_function(*inputs)
     _alive.append(concrete)
-    function = Traced.of_function(concrete._inference_function, past_plugin=False)
+    function = Traced.of_function(concrete._inference_function, bypass_plugin=False)
     return function, [*inputs, *concrete.captured_inputs]
+
+
+def built(engine, graph, args, precision=FP32, freezable=()):
+    """Straight on the engine, with no verification. Raises `Refusal`."""
+    plan = engine.plan(graph, Request(precision, frozenset(freezable)))
+    if isinstance(plan, Exception):
+        raise plan
+    graph.frozen = set(plan.frozen)
+    return engine.build(graph, plan, args)

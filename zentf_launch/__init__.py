@@ -4,10 +4,20 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .api import LaunchError, Machine, Plan, Request, plan, probe
-    from .enabling import enable, report
+    from .enabling import disable, enable, report
 
 __version__ = "0.1.0"
-__all__ = ["LaunchError", "Machine", "Plan", "Request", "enable", "plan", "probe", "report"]
+__all__ = [
+    "LaunchError",
+    "Machine",
+    "Plan",
+    "Request",
+    "disable",
+    "enable",
+    "plan",
+    "probe",
+    "report",
+]
 
 
 def __getattr__(name: str) -> Any:
@@ -15,5 +25,5 @@ def __getattr__(name: str) -> Any:
     if name in __all__:
         from . import api, enabling
 
-        return getattr(enabling if name in ("enable", "report") else api, name)
+        return getattr(enabling if name in ("disable", "enable", "report") else api, name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

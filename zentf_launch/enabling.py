@@ -1,9 +1,11 @@
 """The runtime for a process that `zentf-run` did not start, such as a notebook's kernel."""
 
+import contextlib
 import importlib
 import importlib.util
 import os
 import sys
+from collections.abc import Mapping
 from typing import Any
 
 from .api import plan
@@ -13,7 +15,7 @@ from .planning import hook
 from .planning.request import Request
 from .planning.settings import RECORD, is_true
 
-_ALARM = "_zentf_launch_alarm"
+_PACKAGE, _IMPORT_HOOK = "_zentf_launch", "_zentf_launch_import_hook"
 _NEED_A_LAUNCH = {
     "instances",
     "mode",
@@ -24,14 +26,36 @@ _NEED_A_LAUNCH = {
     "vendor_settings",
 }
 _READ_AT_START = {"GLIBC_TUNABLES": "the allocator", "LD_PRELOAD": "preloaded libraries"}
+_undo = contextlib.ExitStack()
 
 
-def _alarm() -> Any:
-    if _ALARM not in sys.modules:
-        spec: Any = importlib.util.spec_from_file_location(_ALARM, f"{hook.BOOTSTRAP}/{_ALARM}.py")
-        sys.modules[_ALARM] = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(sys.modules[_ALARM])
-    return sys.modules[_ALARM]
+def _import_hook() -> Any:
+    if _IMPORT_HOOK not in sys.modules:
+        spec: Any = importlib.util.spec_from_file_location(
+            _IMPORT_HOOK, f"{hook.BOOTSTRAP}/{_IMPORT_HOOK}.py"
+        )
+        sys.modules[_IMPORT_HOOK] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(sys.modules[_IMPORT_HOOK])
+    return sys.modules[_IMPORT_HOOK]
+
+
+def _set_variable(name: str, value: str | None) -> None:
+    if value is None:
+        os.environ.pop(name, None)
+    else:
+        os.environ[name] = value
+
+
+def _restore_variable(name: str, ours: str | None, before: str | None) -> None:
+    """A value that the program has set since is its own."""
+    if os.environ.get(name) == ours:
+        _set_variable(name, before)
+
+
+def _set_variables(values: Mapping[str, str | None]) -> None:
+    for name, value in values.items():
+        _undo.callback(_restore_variable, name, value, os.environ.get(name))
+        _set_variable(name, value)
 
 
 def _say(text: str, request: Request) -> None:
@@ -46,8 +70,8 @@ def enable(**options: Any) -> None:
     request = from_keywords(options, os.environ)._replace(
         python=sys.executable, instances=None, mode=None
     )
-    if _ALARM in sys.modules:
-        _alarm().runtime().measure_gains()
+    if _import_hook().is_armed():
+        _import_hook().runtime().measure_gains()
         if late := [name for name in options if name not in ("quiet", "verbose")]:
             _say(f"the runtime is on already; too late for {', '.join(late)}", request)
         return
@@ -63,17 +87,17 @@ def enable(**options: Any) -> None:
         late = ["the backend", "threads", *["CPUs"] * instance.pinned, *late]
         environ = os.environ | {hook.VARIABLE: instance.env[hook.VARIABLE]}
     else:
-        for name in instance.unset:
-            os.environ.pop(name, None)
-        os.environ.update(instance.env | {RECORD: instance.record})
+        _set_variables(dict.fromkeys(instance.unset) | instance.env | {RECORD: instance.record})
         environ = dict(os.environ)
         if instance.pinned:
+            _undo.callback(os.sched_setaffinity, 0, os.sched_getaffinity(0))
             os.sched_setaffinity(0, instance.cpus)
     # TensorFlow has loaded the plugin by itself, which acts if the user's variable says so.
     plugin_active = imported and bool(
         is_true(os.environ.get("TF_ENABLE_ZENDNN_OPTS")) and importlib.util.find_spec("zentf")
     )
-    _alarm().runtime().enable(environ, plugin_active=plugin_active)
+    _import_hook().arm()
+    _import_hook().runtime().enable(environ, plugin_active=plugin_active)
     for warning in planned.warnings:
         _say(f"warning: {warning}", request)
     if late and not request.quiet:
@@ -81,10 +105,20 @@ def enable(**options: Any) -> None:
         _say(f"on, but too late for {', '.join(late)}; for those, {step} zentf-run", request)
 
 
+def disable() -> None:
+    """Undoes `enable()`, or the hook of `zentf-run`: every patch comes off, and every build goes.
+
+    Threads that TensorFlow has started, and a plugin that it has loaded, stay as they are.
+    """
+    if _IMPORT_HOOK in sys.modules:
+        _import_hook().disarm()
+    _undo.close()
+
+
 def report() -> Any:
     """The report so far. It prints as a table, and renders in a notebook."""
-    if _ALARM in sys.modules:
-        return _alarm().runtime().report()
+    if f"{_PACKAGE}.runtime" in sys.modules or _import_hook().is_armed():
+        return _import_hook().runtime().report()
     from .runtime.reporting.report import Report
 
     return Report(hints=["the runtime is off: use zentf-run, or call zentf_launch.enable() first"])

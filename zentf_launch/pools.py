@@ -1,15 +1,17 @@
 """Divides the planned threads among the workers of a pool, as the program starts them.
 
-The alarm loads this in the user's process, where it may not import the rest of the launcher.
+The import hook loads this in the user's process, where it may not import the rest of the launcher.
 """
 
 import contextlib
 import functools
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
+
+from .patching import Patch, registry
 
 # NAME=VALUE for each thread variable that the launcher chose, and that is not divided yet.
 VARIABLE = "ZENTF_LAUNCH_THREADS"
@@ -53,9 +55,7 @@ def _exported(values: dict[str, str]) -> Iterator[None]:
         os.environ.update(before)
 
 
-def _watch_processes(process: Any) -> None:
-    original = process.start
-
+def _sharing_start(original: Callable[[Any], None]) -> Callable[[Any], None]:
     @functools.wraps(original)
     def start(self: Any) -> None:
         shares = _shares(max(_pool_size(sys._getframe(1)), 1))
@@ -66,12 +66,10 @@ def _watch_processes(process: Any) -> None:
         with _exported(shares):
             original(self)
 
-    process.start = start
+    return start
 
 
-def _watch_gunicorn(arbiter: Any) -> None:
-    original = arbiter.setup
-
+def _sharing_setup(original: Callable[[Any, Any], None]) -> Callable[[Any, Any], None]:
     @functools.wraps(original)
     def setup(self: Any, app: Any) -> None:
         # It is set up again at each reload.
@@ -79,11 +77,11 @@ def _watch_gunicorn(arbiter: Any) -> None:
             os.environ.update(_shares(max(app.cfg.workers, 1)))
         original(self, app)
 
-    arbiter.setup = setup
+    return setup
 
 
 def imported(module: Any) -> None:
     if module.__name__ == "multiprocessing.process":
-        _watch_processes(module.BaseProcess)
+        registry.apply("pools", [Patch(module.BaseProcess, "start", _sharing_start)])
     else:
-        _watch_gunicorn(module.Arbiter)
+        registry.apply("gunicorn", [Patch(module.Arbiter, "setup", _sharing_setup)])

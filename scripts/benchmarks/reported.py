@@ -68,7 +68,7 @@ def cost(pairs: int) -> None:
     """In one process that turns the measuring on and off, as two differ by more than it costs."""
     import tensorflow as tf
 
-    site = sys.modules["_zentf_launch.runtime.usage"].Site
+    site = sys.modules["_zentf_launch.runtime.reporting.usage"].Site
     weights, row = tf.Variable(tf.eye(64)), tf.ones((1, 64))
     function = tf.function(lambda x: tf.nn.relu(x @ weights))
 

@@ -108,14 +108,14 @@ def test_plain_steps_for_the_report_change_nothing(keras, hook, monkeypatch):
         found = model.fit(**data, epochs=3, validation_data=(x, x[:, 0]), verbose=0).history
         return found["loss"] + found["val_loss"]
 
-    x, usage = np.linspace(0, 1, 38, dtype="f").reshape(19, 2), hook_module("usage")
+    x, usage = np.linspace(0, 1, 38, dtype="f").reshape(19, 2), hook_module("reporting.usage")
     unsized = tf.data.Dataset.from_tensor_slices((x, x[:, 0])).filter(lambda *_: True).batch(4)
     for data in ({"x": x, "y": x[:, 0], "batch_size": 4}, {"x": unsized}):
         monkeypatch.setattr(usage.Site, "measuring", False)
         wanted = losses(data)
         monkeypatch.setattr(usage.Site, "measuring", True)
         np.testing.assert_allclose(losses(data), wanted, rtol=1e-4)
-        assert not usage.here.plain
+        assert not hook_module("state").here.plain
 
 
 def test_fit_needs_no_pipeline_for_its_data(keras, hook, pipelines):
@@ -170,5 +170,20 @@ def test_strings_are_batched(keras, hook):
         lookup = keras.layers.StringLookup(vocabulary=["a", "b"])
         model = keras.Sequential([keras.Input((1,), dtype="string"), lookup])
         return model.predict(tf.constant([["a"], ["c"], ["b"]]), batch_size=2, verbose=0)
+
+    assert_as_plain(hook, work)
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+def test_each_outputs_loss_is_weighed_as_keras_does(keras, hook, frozen):
+    def work():
+        keras.utils.set_random_seed(0)
+        given = keras.Input((4,))
+        base = keras.Sequential([keras.layers.Dense(4) for _ in range(3)])
+        hidden, base.trainable = base(given), not frozen
+        model = keras.Model(given, [keras.layers.Dense(1, name=name)(hidden) for name in "ab"])
+        model.compile("sgd", ["mse", "mse"])
+        x, y = X[:33], [X[:33, :1], X[:33, 1:2]]
+        return model.evaluate(x, y, verbose=0), model.fit(x, y, shuffle=False, verbose=0).history
 
     assert_as_plain(hook, work)

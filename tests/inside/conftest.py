@@ -1,9 +1,11 @@
 """Tests that run under the hook, with every wait at zero. tests/test_inside.py starts them."""
 
+import collections
 import contextlib
 import importlib
 import os
 import sys
+import threading
 
 import pytest
 import tensorflow  # noqa: F401
@@ -17,24 +19,44 @@ class Hook:
     def __init__(self):
         self._log = hook_module("events").log
         self._log._events.clear()
+        # For each engine, and for "trace", how many of the program's calls it has answered.
+        self.answered = collections.Counter()
 
     def said(self, text):
         return sum(text in str(event) for event in self._log)
 
     @contextlib.contextmanager
     def aside(self):
-        """Calls run as under plain Python."""
-        here = hook_module("usage").here
-        here.plain = True
+        """No patch is on inside. Unlike `disable()`, this keeps the builds for afterwards."""
+        registry = sys.modules["_zentf_launch.patching"].registry
+        applied, answered = list(registry.applied), self.answered.total()
+        wait_for_builds()
+        registry.undo()
         try:
             yield
         finally:
-            here.plain = False
+            for each in applied:
+                setattr(each.owner, each.name, each.replacement)
+            registry.applied = applied
+        assert self.answered.total() == answered, "the runtime answered for the oracle"
+
+
+def wait_for_builds():
+    for thread in threading.enumerate():
+        if thread.name == "zentf-build":
+            thread.join()
 
 
 @pytest.fixture
-def hook():
-    found = Hook()
+def hook(monkeypatch):
+    found, dispatch = Hook(), hook_module("selection.dispatch").Dispatch
+
+    def counted(*args, run=dispatch.run):
+        entry, outputs = run(*args)
+        found.answered[entry.variant.engine] += 1
+        return entry, outputs
+
+    monkeypatch.setattr(dispatch, "run", counted)
     yield found
     assert [event for event in found._log if event.kind == "failed"] == []
 

@@ -10,6 +10,7 @@ import numpy as np
 import psutil
 import pytest
 import tensorflow as tf
+from conftest import hook_module, wait_for_builds
 
 KEPT = "openvino kept"
 X = np.random.default_rng(0).standard_normal((3, 8)).astype(np.float32)
@@ -23,6 +24,12 @@ def product(size=8, **options):
 def assert_right(function, weights, x=X):
     for _ in range(3):
         np.testing.assert_allclose(function(x), np.maximum(x @ weights.numpy(), 0), atol=1e-5)
+
+
+def assert_right_until_rebuilt(function, weights):
+    for _ in range(4):
+        assert_right(function, weights)
+        wait_for_builds()
 
 
 def restore(weights, folder):
@@ -51,9 +58,30 @@ def by_dataset(weights, folder):
 def test_a_write_by_any_route_is_seen(hook, tmp_path, write):
     weights, function = product()
     assert_right(function, weights)
-    assert hook.said(KEPT)
-    write(weights, tmp_path)
+    assert hook.answered["openvino"] == 3
+    for _ in range(2):
+        write(weights, tmp_path)
+        assert_right_until_rebuilt(function, weights)
+
+
+def test_a_dataset_that_writes_later_is_never_built_in(hook):
+    weights, function = product()
     assert_right(function, weights)
+    flips = iter(tf.data.Dataset.range(9).map(lambda _: weights.assign(-weights)))
+    for _ in range(3):
+        assert_right_until_rebuilt(function, weights)
+        next(flips)
+    assert hook.answered["openvino"] == 3
+
+
+def test_after_a_function_that_cannot_be_read_no_weight_is_built_in(hook, monkeypatch):
+    weights, function = product()
+    assert_right(function, weights)
+    known = hook_module("state").runtime.weights
+    monkeypatch.setattr(known, "_trusted", True)
+    known.trust(False)
+    assert_right_until_rebuilt(function, weights)
+    assert hook.answered["openvino"] == 3
 
 
 def test_one_build_serves_every_size_and_bad_values_cost_one_call(hook):
@@ -64,6 +92,62 @@ def test_one_build_serves_every_size_and_bad_values_cost_one_call(hook):
         assert_right(function, weights, x)
     np.testing.assert_array_equal(kept, before)
     assert (hook.said(KEPT), hook.said("TensorFlow ran a call")) == (1, 2)
+
+
+def test_the_report_names_whoever_answers(hook):
+    _, function = product()
+    for x, engine in ((X, "openvino"), (X * np.nan, "tensorflow")):
+        for _ in range(20):
+            function(x)
+        sites = hook_module("reporting.usage").sites.values()
+        (outcome,) = next(each for each in reversed(sites) if each.count).outcomes[-1:]
+        assert outcome.engine == engine
+
+
+def test_a_forced_engine_is_never_raced(hook):
+    weights, function = product()
+    assert_right_until_rebuilt(function, weights)
+    assert (hook.answered, hook.said("times the speed")) == ({"openvino": 12}, 0)
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        lambda y: y[:, 4],
+        lambda y: tf.slice(y, [0, 1, 0], [-1, 4, -1]),
+        lambda y: y[:, -5::-1],
+        lambda y: tf.reduce_mean(y[:, 2:-2], 1),
+        lambda y: tf.nn.avg_pool1d(tf.pad(y, [[0, 0], [1, 1], [0, 0]]), 2, 2, "SAME"),
+    ],
+)
+def test_a_size_runs_only_once_it_has_been_checked(hook, ending):
+    weights, _ = product()
+    function = tf.function(lambda x: ending(tf.tanh(x @ weights)), [tf.TensorSpec((1, None, 8))])
+
+    def outcome(length):
+        try:
+            return function(np.resize(X, (1, length, 8))).numpy()
+        except tf.errors.InvalidArgumentError:
+            return np.zeros(0)
+
+    lengths = [12, 12, 14, 14, 3, 3, 3, 7, 7]
+    found = list(map(outcome, lengths))
+    assert hook.answered["openvino"] >= 3
+    with hook.aside():
+        for ours, wanted in zip(found, map(outcome, lengths), strict=True):
+            np.testing.assert_allclose(ours, wanted, atol=1e-5, strict=True)
+
+
+def test_a_size_that_follows_from_values_is_checked_too(hook):
+    weights, _ = product()
+
+    def last_steps(x, keep):
+        return tf.tanh(tf.boolean_mask(x, keep) @ weights)[-3::-1]
+
+    function = tf.function(last_steps)
+    for keep in ([True] * 3, [True] * 3, [True, False, False]):
+        np.testing.assert_allclose(function(X, np.array(keep)), last_steps(X, keep), atol=1e-5)
+    assert hook.answered["openvino"] == 2
 
 
 def test_strings_and_wide_ids_stay_in_tensorflow(hook):
@@ -131,9 +215,8 @@ def test_threads_may_call_at_once(hook):
 
 
 def test_a_forked_child_exits(hook):
-    assert_right(*product(4096)[::-1])
-    _, function = product(4096)
-    function(X)
+    weights, function = product(4096)
+    assert_right(function, weights)
     if not (child := os.fork()):
         signal.alarm(60)
         del function
@@ -162,7 +245,8 @@ def test_the_programs_own_import_comes_after_ours(hook, monkeypatch):
     import openvino
 
     assert "CPU" in openvino.Core().available_devices
-    assert_right(*product()[::-1])
+    weights, function = product()
+    assert_right(function, weights)
 
 
 @pytest.mark.parametrize("index", [8, -1])

@@ -5,13 +5,14 @@ import gc
 import logging
 import pickle
 import random
-import threading
+import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import tensorflow as tf
+from conftest import wait_for_builds
 
 TRACED = "its eager calls are traced"
 X = np.random.default_rng(0).standard_normal((3, 4)).astype(np.float32)
@@ -32,8 +33,10 @@ def assert_same(found, wanted):
     for a, b in zip(tf.nest.flatten(found), tf.nest.flatten(wanted), strict=True):
         assert (type(a), a.dtype, a.shape) == (type(b), b.dtype, b.shape)
         np.testing.assert_allclose(a, b, atol=1e-5)
-        masks = [getattr(each, "_keras_mask", None) for each in (a, b)]
-        np.testing.assert_array_equal(*masks)
+        for name in ("_keras_mask", "_keras_logits"):
+            ours, theirs = (getattr(each, name, None) for each in (a, b))
+            assert (ours is None) == (theirs is None)
+            assert ours is None or np.allclose(ours, theirs, atol=1e-4)
 
 
 def assert_as_plain(hook, model, *args, **kwargs):
@@ -45,14 +48,13 @@ def assert_as_plain(hook, model, *args, **kwargs):
 def test_a_hot_call_runs_no_layer(keras, hook):
     model = network(keras)
     hot(model, X)
-    layer = model.layers[0]
-    # Behind the back of every check: the function object stays, and its code changes.
-    function = type(layer).call
-    code, function.__code__ = function.__code__, function.__code__.replace(co_names=("x",) * 99)
+    ran = []
+    sys.setprofile(lambda frame, event, argument: ran.append(frame.f_code))
     try:
         found = model(X)
     finally:
-        function.__code__ = code
+        sys.setprofile(None)
+    assert type(model.layers[0]).call.__code__ not in ran
     with hook.aside():
         assert_same(found, model(X))
 
@@ -62,10 +64,7 @@ def test_changing_sizes_share_a_trace_and_print_no_warning(keras, hook, caplog):
     with caplog.at_level(logging.WARNING):
         for size in range(1, 14):
             assert_as_plain(hook, model, np.ones((size, 15 - size, 2), np.float32))
-    (kind,) = vars(getattr(model, "_tracker", None) or model._call_spec)[
-        "zentf_model"
-    ]._kinds.values()
-    assert 1 <= len(kind.traces) <= 2
+    assert hook.answered["trace"] >= 9
     assert "retracing" not in caplog.text
 
 
@@ -171,7 +170,7 @@ def test_changes_take_effect_at_the_next_call(keras, hook):
         change()
         assert not np.array_equal(model(X), before)
         assert_as_plain(hook, model, X)
-    assert hook.said(TRACED)
+    assert hook.said("activation` changed")
 
 
 def test_results_keep_their_structure_and_masks(keras, hook):
@@ -195,6 +194,7 @@ def test_losses_stay(keras, hook):
     with hook.aside():
         model(2 * X)
     assert (len(found), found) == (2, list(map(float, model.losses)))
+    assert hook.said("each call adds to model.losses")
 
 
 def test_recurrent_state_advances_once_for_each_call(keras, hook):
@@ -204,6 +204,7 @@ def test_recurrent_state_advances_once_for_each_call(keras, hook):
         return np.array([model(X[:, None]) for _ in range(8)])
 
     found = outputs()
+    assert hook.answered["trace"]
     with hook.aside():
         np.testing.assert_allclose(found, outputs(), atol=1e-6)
 
@@ -218,6 +219,7 @@ def test_the_random_stream_stays(keras, hook):
         return np.append(drawn, [tf.random.uniform(()), random.random(), np.random.rand()])
 
     found = outputs()
+    assert hook.answered["trace"]
     with hook.aside():
         np.testing.assert_allclose(found, outputs(), atol=1e-6)
 
@@ -227,6 +229,7 @@ def test_errors_keep_their_types(keras, hook):
     model = keras.Model(ids, keras.layers.LSTM(2)(keras.layers.Embedding(5, 2)(ids)))
     for rows in (1, 2, 3):
         hot(model, np.ones((rows, 3), np.int32))
+    assert hook.answered["trace"]
     for bad in (np.full((2, 3), 7, np.int32), np.ones((2, 4), np.int32)):
         with hook.aside(), pytest.raises((ValueError, tf.errors.OpError)) as wanted:
             model(bad)
@@ -256,10 +259,9 @@ def test_saving_and_copying_show_nothing(keras, hook, tmp_path):
 def test_a_traced_model_is_freed(keras, hook):
     model = network(keras)
     hot(model, X)
+    assert hook.answered["trace"]
     # Python skips a collection while another thread is in one.
-    for thread in threading.enumerate():
-        if thread.name == "zentf-build":
-            thread.join()
+    wait_for_builds()
     reference = weakref.ref(model)
     del model
     keras.backend.clear_session()
@@ -269,7 +271,11 @@ def test_a_traced_model_is_freed(keras, hook):
 
 def test_threads_may_call_at_once(keras, hook):
     model = network(keras)
+    for at in range(3):
+        hot(model, X[at:])
+    hook.answered.clear()
     with ThreadPoolExecutor(4) as pool:
         found = list(pool.map(lambda at: model(X[at % 3 :] * at), range(60)))
+    assert hook.answered["trace"]
     with hook.aside():
         assert_same(found, [model(X[at % 3 :] * at) for at in range(60)])

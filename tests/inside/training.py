@@ -89,12 +89,10 @@ def test_a_library_step_is_traced_once_and_without_frozen_gradients(hook):
     model = classifier(keras, IMAGES, convolutions, "adam")
     model.layers[0].trainable = False
     function_of = hook_module("compat").step_function_of
-    try:
-        model.make_train_function()
-        function, _ = function_of(model, "train", None)
-        assert function.experimental_get_tracing_count() == 0
-    except (KeyError, AttributeError, TypeError):
-        pytest.skip("this Keras hides its step function")
+    if tuple(map(int, keras.__version__.split(".")[:2])) < (3, 15):
+        pytest.skip("the step function is looked up from Keras 3.15 on")
+    model.make_train_function()
+    function, _ = function_of(model, "train", None)
     model.fit(IMAGES, LABELS, batch_size=5, verbose=0)
     traces = function._list_all_concrete_functions()
     assert function.experimental_get_tracing_count() == 1
@@ -117,7 +115,25 @@ def test_a_saved_model_as_a_frozen_layer_trains(hook, tmp_path):
     assert_same_weights(hook, trained)
 
 
-def test_ctrl_c_leaves_a_split_step_whole(hook, monkeypatch):
+class Stop(Exception):
+    pass
+
+
+def stop(number, frame):
+    raise Stop
+
+
+@pytest.fixture
+def alarm():
+    before = signal.signal(signal.SIGALRM, stop)
+    yield
+    signal.signal(signal.SIGALRM, before)
+
+
+@pytest.mark.parametrize(
+    ("number", "error"), [(signal.SIGINT, KeyboardInterrupt), (signal.SIGALRM, Stop)]
+)
+def test_a_signal_leaves_a_split_step_whole(hook, monkeypatch, alarm, number, error):
     weights, count = tf.Variable(tf.eye(4)), tf.Variable(0)
     batches = iter(tf.data.Dataset.range(99).map(lambda at: tf.fill((2, 4), float(at))))
 
@@ -131,17 +147,63 @@ def test_ctrl_c_leaves_a_split_step_whole(hook, monkeypatch):
 
     step()
     assert hook.said("xla kept")
-    selection = hook_module("selection.selection").Selection
-    body = selection.__call__
+    controller = hook_module("selection.controller").Controller
+    body = controller.__call__
 
     def interrupted(*args):
-        signal.raise_signal(signal.SIGINT)
+        signal.raise_signal(number)
         return body(*args)
 
-    monkeypatch.setattr(selection, "__call__", interrupted)
-    with pytest.raises(KeyboardInterrupt):
+    monkeypatch.setattr(controller, "__call__", interrupted)
+    with pytest.raises(error):
         step()
     assert (int(count), float(weights[0, 1]), float(next(batches)[0, 0])) == (2, 2, 2)
+
+
+@pytest.mark.parametrize("writes", [False, True])
+def test_a_handlers_exception_reaches_the_program_and_no_step_runs_twice(
+    hook, monkeypatch, alarm, writes
+):
+    weights, count = tf.Variable(tf.eye(4)), tf.Variable(0)
+    step = tf.function(lambda: [weights @ weights, writes and count.assign_add(1)])
+    step()
+    call = hook_module("graph.emit").Call
+
+    def interrupted(*args, run=call.__call__):
+        outputs = run(*args)
+        signal.raise_signal(signal.SIGALRM)
+        return outputs
+
+    with monkeypatch.context() as patch, pytest.raises(Stop):
+        patch.setattr(call, "__call__", interrupted)
+        step()
+    step()
+    assert (int(count), hook.answered) == (3 * writes, {"xla": 2})
+
+
+def test_no_batch_is_lost_when_one_of_two_inputs_ends(hook):
+    def taken():
+        weights = tf.Variable(tf.eye(4))
+        long, short = (iter(tf.data.Dataset.range(count)) for count in (9, 2))
+
+        @tf.function
+        def step():
+            x = tf.fill((2, 4), tf.cast(next(long), tf.float32))
+            with tf.control_dependencies([x]):
+                x += tf.cast(next(short), tf.float32)
+            for _ in range(30):
+                x = tf.tanh(x @ weights)
+            return x
+
+        step(), step()
+        with pytest.raises(tf.errors.OutOfRangeError):
+            step()
+        return int(next(long))
+
+    found = taken()
+    assert hook.answered["xla"] == 2
+    with hook.aside():
+        assert found == taken() == 3
 
 
 RESUME = """

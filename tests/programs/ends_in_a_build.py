@@ -9,18 +9,17 @@ import threading
 
 import tensorflow as tf
 
-trial = importlib.import_module("_zentf_launch.runtime.selection.trial").Trial
-build, is_building = trial.build, threading.Event()
+target = importlib.import_module("_zentf_launch.runtime.selection.function").FunctionTarget
+build, is_building = target.build, threading.Event()
 
 
-def build_again_and_again(self, snapshot):
+def build_again_and_again(*args):
     while True:
-        self.candidate = None
-        build(self, snapshot)
+        build(*args)
         is_building.set()
 
 
-trial.build = build_again_and_again
+target.build = build_again_and_again
 weights = [tf.Variable(tf.eye(200) + at) for at in range(20)]
 
 

@@ -13,6 +13,7 @@ from ..planning.request import Request
 from ..planning.settings import is_service_link
 from ..table.parameters import (
     ALLOCATORS,
+    ENGINE_NAMES,
     PARAMETERS,
     Parser,
     boolean,
@@ -81,7 +82,9 @@ OPTIONS = (
     Option("--allocator", "NAME|PATH", ", ".join(ALLOCATORS), _allocator),
     Option("--omp-runtime", "PATH", "preload this OpenMP library", _text),
     Option("--frozen-weights", "", "weights do not change after the first call"),
-    _parameter("--engine", "NAME", "auto (the fastest), tensorflow (never leave it) or openvino"),
+    _parameter(
+        "--engine", "NAME", f"auto (the fastest), tensorflow (never leave it) or {ENGINE_NAMES}"
+    ),
     _parameter("--trace-models", "MODE", "eager model calls: auto, all (your own too) or off"),
     Option("--report", "FILE", "write what was gained as JSON; %p is the process id", _text),
     _parameter("--jit", "MODE", "XLA compilation: auto, on or off"),

@@ -68,16 +68,22 @@ def saving() -> float:
 
 def openvino() -> float:
     """Straight on the engine, which a function reaches only after a wait and a race."""
-    traced, engines, config = (
+    traced, engines, contract, config = (
         import_module(f"_zentf_launch.runtime.{name}")
-        for name in ("graph.traced", "engines", "config")
+        for name in ("graph.traced", "engines", "engines.contract", "config")
     )
     x, matrix = _noise(2, 16), tf.Variable(_noise(16, 16))
     trace = _traced(lambda x: x @ matrix).get_concrete_function(x)
     atomic = import_module("_zentf_launch.runtime.compat").atomic_of(trace)
-    graph = traced.Traced.of_function(atomic, past_plugin=True).graph()
-    graph.fixed, args = set(graph.variables), [tf.constant(x), *trace.captured_inputs]
-    build = engines.OpenVino(config.Config(), "fp32").build(graph, args)
+    graph = traced.Traced.of_function(atomic, bypass_plugin=True).graph()
+    engine, args = (
+        engines.load("openvino", config.Config()),
+        [tf.constant(x), *trace.captured_inputs],
+    )
+    plan = engine.plan(graph, contract.Request(freezable=frozenset(graph.variables)))
+    if isinstance(plan, Exception):
+        raise plan
+    build = engine.build(graph.freezing(plan.frozen), plan, args)
     return _error(build(args)[0], x @ matrix.numpy())
 
 

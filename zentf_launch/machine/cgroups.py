@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from .cpulist import Cpus
@@ -83,7 +83,7 @@ def _memory_limits(root: Root, folder: str) -> Iterator[int | None]:
     yield int(found[1]) if found else None
 
 
-def read_limits(root: Root) -> Limits:
+def _folder_finder(root: Root) -> Callable[[str], Iterator[str]]:
     mounts, memberships = _mounts(root), _memberships(root)
 
     def folders(controller: str) -> Iterator[str]:
@@ -97,6 +97,24 @@ def read_limits(root: Root) -> Limits:
                 parts = path[len(mount.subtree.rstrip("/")) :].split("/") if holding else [""]
                 for depth in range(len(parts), 0, -1):
                     yield (mount.point + "/".join(parts[:depth])).strip("/")
+
+    return folders
+
+
+def memory_in_use(root: Root) -> int:
+    """By the group with the tightest limit, less the file cache that the kernel would drop."""
+
+    def tightest(folder: str) -> int:
+        return min(filter(None, _memory_limits(root, folder)), default=_UNLIMITED_BYTES)
+
+    # Of groups with equal limits, the outermost holds the others.
+    folder = min(reversed([*_folder_finder(root)("memory")]), key=tightest, default="")
+    counts = r"^(?:anon|shmem|total_rss|total_shmem) ([0-9]{1,20})$"
+    return sum(map(int, re.findall(counts, root.text(f"{folder}/memory.stat"), re.MULTILINE)))
+
+
+def read_limits(root: Root) -> Limits:
+    folders = _folder_finder(root)
 
     def innermost_set(kind: str) -> Cpus:
         files = (f"cpuset.{kind}.effective", f"cpuset.effective_{kind}", f"cpuset.{kind}", kind)

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from ..engine_table import choosable
 from ..errors import LaunchError
 from ..machine import Machine
 from . import faults
@@ -112,11 +113,12 @@ def amp_route(machine: Machine, backend: str) -> str:
 
 
 def check_engine(request: Request, stack: Stack) -> None:
-    if request.engine == "openvino" and not stack.openvino:
-        raise LaunchError(
-            "--engine openvino: OpenVINO is not installed; "
-            f"run {faults.pip(stack, 'install', 'openvino')}"
-        )
+    for row in choosable():
+        if request.engine == row.name and row.name not in stack.engines():
+            raise LaunchError(
+                f"--engine {row.name}: {row.title} is not installed; "
+                f"run {faults.pip(stack, 'install', str(row.package))}"
+            )
 
 
 def set_backend(

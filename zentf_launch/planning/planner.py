@@ -87,12 +87,13 @@ class _Planner:
     def _hook_options(self) -> dict[str, Any]:
         request, tuned, cpu = self.request, self.tuned, self.machine.cpu
         amp = self.precision.value == "amp"
-        # A table may have come from a machine that had OpenVINO.
-        tuned_engine = tuned.value("engine") if self.stack.openvino else None
+        # A table may have come from a machine that had other engines.
+        tuned_engine = tuned.value("engine")
+        if tuned_engine not in ("tensorflow", *self.stack.engines()):
+            tuned_engine = None
         variant = request.matmul or tuned.value("matmul")
         everywhere: list[Any] = [[{}, variant]] if variant else []
         return {
-            "backend": self.backend.value,
             "plugin_required": request.backend == "zentf",
             "amp": ("force" if request.force_amp else "auto") if amp else None,
             "engine": request.engine or tuned_engine or "auto",
@@ -101,6 +102,8 @@ class _Planner:
             "kernels": request.kernels or tuned.value("kernels") or "auto",
             "frozen_weights": request.frozen_weights,
             "avx2": "avx2" in cpu.levels,
+            "avx512": "avx512_core" in cpu.levels,
+            "has_quota": self.machine.budget.quota is not None,
             "fast_bf16": cpu.fast_bf16,
             "verbose": request.verbose > 0,
             "quiet": request.quiet > 1,

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from ..engine_table import choosable
 from .libraries import contains, find_library, is_elf
 
 _TENSORFLOWS = (
@@ -42,6 +43,13 @@ class Stack(NamedTuple):
     openvino: str | None = None
     plugin: Plugin | None = None
     library_folders: tuple[str, ...] = ()
+    # Those of the engines' packages that are installed.
+    packages: tuple[str, ...] = ()
+
+    def engines(self) -> list[str]:
+        """The names that `--engine` can take here, besides auto and tensorflow."""
+        present = {None, *self.packages, *(name for name, has in self.versions().items() if has)}
+        return [row.name for row in choosable() if row.package in present]
 
     def versions(self) -> dict[str, str | None]:
         names = ("python", "tensorflow", "keras", "numpy", "openvino")
@@ -148,4 +156,5 @@ def inspect(python: str, environ: Mapping[str, str]) -> Stack:
         version_of("openvino"),
         _plugin(installed, folders),
         folders,
+        tuple(row.package for row in choosable() if row.package and row.package in installed),
     )

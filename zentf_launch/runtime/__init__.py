@@ -10,13 +10,14 @@ from .config import Config
 from .hooks.install import KERAS_PACKAGES, Installer
 from .reporting import findings
 from .reporting.report import Report
-from .usage import Outcome, Site
+from .reporting.usage import Site
+from .state import runtime
 
 _installer: Installer | None = None
 
 
 def imported(module: Any) -> None:
-    """The alarm calls this for each module that it watches."""
+    """The import hook calls this for each module that it watches."""
     global _installer
     _installer = _installer or Installer(Config.from_environment(os.environ))
     _installer.imported(module)
@@ -36,8 +37,15 @@ def enable(environ: Mapping[str, str], *, plugin_active: bool) -> None:
             _installer.imported(sys.modules[name])
 
 
+def disable() -> None:
+    global _installer
+    if _installer:
+        _installer.uninstall()
+    _installer = None
+
+
 def config() -> Config:
-    return _installer.config if _installer else Config.from_environment(os.environ)
+    return runtime.config if _installer else Config.from_environment(os.environ)
 
 
 def report() -> Report:
@@ -46,4 +54,4 @@ def report() -> Report:
 
 def settling_calls() -> int:
     """Grows for as long as a hot function is about to be built or raced."""
-    return Outcome.settling_calls
+    return runtime.settling_calls

@@ -22,6 +22,12 @@ _NAMES = {
     "Function": _POLYMORPHIC + "polymorphic_function:Function",
     "retracing_detector": _POLYMORPHIC + "polymorphic_function:_frequent_tracing_detector_manager",
     "trace_function": _POLYMORPHIC + "tracing_compilation:trace_function",
+    "ConcreteFunction": _POLYMORPHIC + "concrete_function:ConcreteFunction",
+    "Context": _TF + "eager.context:Context",
+    "DType": _TF + "framework.dtypes:DType",
+    "Operation": _TF + "framework.ops:Operation",
+    "SymbolicTensor": _TF + "framework.ops:SymbolicTensor",
+    "from_capsule": _TF + "pywrap_tfe:TFE_FromDlpackCapsule",
     "FuncGraph": _TF + "framework.func_graph:FuncGraph",
     "context": _TF + "eager.context",
     "record": _TF + "eager.record",
@@ -57,25 +63,24 @@ _NAMES = {
     "text_of": _TENSOR + "._summarize_value",
 }
 
-# Attributes of instances, each as a function that reads it.
+# Attributes of instances, each as a function that reads it. With each, the class that has it.
 _ATTRIBUTES = {
-    "context_of": "_bound_context",
-    "functions_of": "_functions",
-    "strategies_of": "_distribution_strategy_stack",
-    "atomic_of": "_inference_function",
-    "handle_data_of": "_handle_data",
-    "c_graph_of": "_c_graph",
-    "c_op_of": "_c_op",
-    "output_maker_of": "_as_tf_output",
-    "target_of": "_target",
-    "session_config_of": "_config",
-    "flat_call_of": "_call_flat",
-    "runs_eagerly": "_run_functions_eagerly",
-    "detector_key_of": "_key_for_call_stats",
-    "captures_of": "_captured_inputs",
-    "handle_of": "_handle",
-    "inputs_of": "_inputs",
-    "legacy_converter_of": "_process_tensorlike",
+    "context_of": ("AtomicFunction", "_bound_context"),
+    "functions_of": ("FuncGraph", "_functions"),
+    "strategies_of": ("FuncGraph", "_distribution_strategy_stack"),
+    "atomic_of": ("ConcreteFunction", "_inference_function"),
+    "handle_data_of": ("DType", "_handle_data"),
+    "c_graph_of": ("FuncGraph", "_c_graph"),
+    "c_op_of": ("Operation", "_c_op"),
+    "output_maker_of": ("SymbolicTensor", "_as_tf_output"),
+    "target_of": ("BaseSession", "_target"),
+    "session_config_of": ("BaseSession", "_config"),
+    "flat_call_of": ("ConcreteFunction", "_call_flat"),
+    "runs_eagerly": ("Function", "_run_functions_eagerly"),
+    "detector_key_of": ("Function", "_key_for_call_stats"),
+    "captures_of": ("ConcreteFunction", "_captured_inputs"),
+    "handle_of": ("Context", "_handle"),
+    "inputs_of": ("ArrayDataAdapter", "_inputs"),
 }
 
 # Attributes that the hooks replace.
@@ -85,7 +90,9 @@ ERROR_MESSAGE = "_message"
 # Every eager op passes through one of these. Each with the place of the op's name.
 OP_ENTRIES = {"TFE_Py_FastPathExecute": 1, "TFE_Py_Execute": 2, "TFE_Py_ExecuteCancelable": 2}
 REMOVE_FUNCTION = "TFE_ContextRemoveFunction"
-MASK = "_keras_mask"
+LEGACY_ADAPTERS = "ALL_ADAPTER_CLS"
+# The function that every stateful random op calls.
+SEEDS_AN_OP = "get_seed"
 # The tf.Variable inside one of Keras 3, and its flag that tapes read.
 INNER_VARIABLE, TRAINABLE = "_value", "_trainable"
 DISPATCH = "_async_dispatch"
@@ -102,13 +109,23 @@ RECORDS = frozenset(
     _eval_data_handler _compile_config _compile_loss _compile_metrics _loss_tracker _initial_epoch
     _training_state _checkpoint _recurrent_dropout_mask_cache _dropout_mask_cache history optimizer
     compiled_loss compiled_metrics train_function test_function predict_function train_tf_function
-    stop_training stop_evaluating stop_predicting""".split()
+    tracker _called stop_training stop_evaluating stop_predicting""".split()
 )
+
+
+def _has_attribute(kind: type, name: str) -> bool:
+    """No instance can be made to ask, as that would start TensorFlow. Its methods must name it."""
+    methods = (each for base in kind.__mro__ for each in vars(base).values())
+    codes = (getattr(each, "__code__", None) for each in methods if inspect.isfunction(each))
+    return hasattr(kind, name) or any(name in code.co_names for code in codes if code)
 
 
 def __getattr__(name: str) -> Any:
     if name in _ATTRIBUTES:
-        value: Any = operator.attrgetter(_ATTRIBUTES[name])
+        kind, attribute = _ATTRIBUTES[name]
+        if not _has_attribute(__getattr__(kind), attribute):
+            raise AttributeError(f"{kind} has no {attribute}")
+        value: Any = operator.attrgetter(attribute)
     elif name in _NAMES:
         value = pkgutil.resolve_name(_NAMES[name])
     else:
@@ -144,6 +161,18 @@ def trace_of_call(function: Any, args: Any, kwargs: Any) -> tuple[Any, list[Any]
     return trace, taken
 
 
+def forget_traces(function: Any) -> None:
+    """Its next call traces it anew."""
+    function._function_cache.clear()
+
+
+def mode_globals() -> list[tuple[dict[str, Any], str]]:
+    """Where TensorFlow keeps the switches that change what eager Python computes."""
+    known = vars(pkgutil.resolve_name(_TF + "framework.ops"))
+    names = "_numpy_style_type_promotion", "_dtype_conversion_mode", "_numpy_style_slicing"
+    return [(known, name) for name in names]
+
+
 def has_run() -> bool:
     """Whether TensorFlow has started its threads."""
     context = __getattr__("context").context_safe()
@@ -157,6 +186,10 @@ def is_legacy(keras: Any) -> bool:
 
 def legacy_adapters(keras: Any) -> Any:
     return pkgutil.resolve_name(f"{keras.__name__}.src.engine.data_adapter")
+
+
+def legacy_converter_of(adapters: Any) -> Any:
+    return adapters._process_tensorlike
 
 
 def symbolic_tensor_type(keras: Any) -> Any:
@@ -193,7 +226,7 @@ def asks_to_run_eagerly(model: Any) -> bool:
     return bool(vars(model).get("_run_eagerly"))
 
 
-def hideout_of(model: Any) -> Any:
+def sidecar_of(model: Any) -> Any:
     """An object that lives as long as the model, and is never saved, copied or listed with it."""
     return vars(model).get("_tracker") or vars(model).get("_call_spec")
 
@@ -210,10 +243,6 @@ def losses_of_call(layer: Any) -> Any:
     """Those that the last call added."""
     known = vars(layer)
     return known.get("_losses") or getattr(known.get("_thread_local"), "_eager_losses", None)
-
-
-def mask_of(tensor: Any) -> Any:
-    return getattr(tensor, MASK, None)
 
 
 class Surroundings(NamedTuple):

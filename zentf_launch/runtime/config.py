@@ -10,7 +10,8 @@ VARIABLE = "ZENTF_LAUNCH_RUNTIME"
 
 @dataclass(frozen=True)
 class Config:
-    backend: str = "eigen"
+    """What the launcher decided, as the runtime reads it from one variable."""
+
     plugin_required: bool = False
     # "auto" lets fp32 race against bf16; "force" does not.
     amp: str | None = None
@@ -20,19 +21,23 @@ class Config:
     trace_models: str = "auto"
     frozen_weights: bool = False
     avx2: bool = False
+    avx512: bool = False
     # Whether the CPU has bf16 instructions.
     fast_bf16: bool = False
+    # Under a CPU quota, even work on an idle core is taken from the program.
+    has_quota: bool = False
     verbose: bool = False
     quiet: bool = False
     report: str | None = None
     rules: Sequence[Any] = ()
-    # Scales every wait. At 0, whatever can be tried is tried at once.
+    # Scales the cost of every build. At 0, whatever can be tried is tried at once.
     patience: float = 1.0
     # Known only once TensorFlow has been imported.
     plugin_active: bool = False
 
     @classmethod
     def from_environment(cls, environ: Mapping[str, str]) -> "Config":
+        """Unknown keys are skipped: a launcher of another release may have written them."""
         given = json.loads(environ.get(VARIABLE, "{}"))
         given["patience"] = float(environ.get("ZENTF_LAUNCH_PATIENCE") or 1)
         return cls(**{each.name: given[each.name] for each in fields(cls) if each.name in given})

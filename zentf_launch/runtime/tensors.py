@@ -44,7 +44,7 @@ def _copier() -> Callable[[Any], Any]:
         ("PyCapsule_New", ctypes.pythonapi)
     )
     free, writable = ctypes.cast(libc.free, pointer).value, 0x200
-    from_capsule, context = compat.pywrap_tfe.TFE_FromDlpackCapsule, compat.context.context
+    from_capsule, context = compat.from_capsule, compat.context.context
 
     def copied(array: Any) -> Any:
         code, rank = _CODES.get(array.dtype), array.ndim

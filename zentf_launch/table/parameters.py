@@ -4,8 +4,10 @@ import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from ..engine_table import choosable
 from ..errors import LaunchError, nearest
 
+ENGINE_NAMES = " or ".join(row.name for row in choosable())
 ALGORITHMS = {
     "none": "-1",
     "dynamic_dispatch": "0",
@@ -101,8 +103,8 @@ PARAMETERS = {
         Parameter(
             "engine",
             "e",
-            "auto, tensorflow or openvino",
-            choice("auto", "tensorflow", "openvino"),
+            f"auto, tensorflow or {ENGINE_NAMES}",
+            choice("auto", "tensorflow", *(row.name for row in choosable())),
         ),
         Parameter(
             "trace_models",

@@ -48,7 +48,7 @@ def dimensions(field: Testbed, default: Plan, instances: bool) -> dict[str, Dime
             "instances", [threads, *_halvings(threads)[:-1]] if instances and threads > 1 else []
         ),
         "backend": _each("backend", (name for name in backends if name != default.backend)),
-        "engine": _each("engine", ["openvino", "tensorflow"] if stack.openvino else []),
+        "engine": _each("engine", [*stack.engines(), "tensorflow"] if stack.engines() else []),
         "jit": _each("jit", ["on", "off"]),
         "threads": _each("threads", _halvings(threads)),
         "algo": algorithms,

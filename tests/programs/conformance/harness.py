@@ -5,8 +5,10 @@ import contextlib
 import numpy as np
 import tensorflow as tf
 
-from zentf_launch.runtime.engines.contract import Refusal
+from zentf_launch.runtime.engines.contract import Refusal, Request
+from zentf_launch.runtime.engines.inner_sizes import admitted_on_success
 from zentf_launch.runtime.graph.traced import Traced
+from zentf_launch.runtime.precision import FP32
 from zentf_launch.runtime.selection.verify import Snapshot
 
 # OpenVINO takes only graphs that hold a product.
@@ -15,7 +17,8 @@ BALLAST = tf.ones((2, 2))
 
 def outcome(snapshot, executable, written):
     try:
-        results, state = snapshot.run(executable, written)
+        with admitted_on_success():
+            results, state = snapshot.run(executable, written)
     except tf.errors.OpError as error:
         return type(error)
     return None if results is None else [*results, *state]
@@ -44,23 +47,26 @@ def difference(found, wanted, tolerance):
 class Trial:
     """`variables` are among what the function captures."""
 
-    def __init__(self, engine, function, inputs, specs=None):
+    def __init__(self, engine, function, inputs, specs=None, precision=FP32):
         def with_ballast(ballast, *inputs):
             results = [x for x in tf.nest.flatten(function(*inputs)) if tf.is_tensor(x)]
             return tf.identity_n([ballast @ ballast, *results])
 
         specs = [BALLAST, *(specs or inputs)]
         self.concrete = tf.function(with_ballast, autograph=False).get_concrete_function(*specs)
-        self.traced = Traced.of_function(self.concrete._inference_function, past_plugin=True)
+        self.traced = Traced.of_function(self.concrete._inference_function, bypass_plugin=True)
         self.engine, self.taken, self.executable = engine, [], None
         graph = self.traced.graph()
-        graph.fixed = graph.variables.keys() - graph.written if engine.holds_weights else set()
-        if engine.refusal(graph) is None:
-            names = engine.body(graph) if hasattr(engine, "body") else graph.nodes
+        plan = engine.plan(
+            graph, Request(precision, frozenset(graph.variables.keys() - graph.written))
+        )
+        if not isinstance(plan, Refusal):
+            graph = graph.freezing(plan.frozen)
+            names = engine.body(graph, precision) if hasattr(engine, "body") else graph.nodes
             constants = graph.find("Const")
             self.taken = [*(graph.nodes[name] for name in names), *constants]
             with contextlib.suppress(Refusal, tf.errors.OpError):
-                self.executable = engine.build(graph.copy(), self.snapshot(inputs).args())
+                self.executable = engine.build(graph.copy(), plan, self.snapshot(inputs).args())
 
     def snapshot(self, inputs):
         args = [BALLAST, *inputs, *self.concrete.captured_inputs]

@@ -49,7 +49,7 @@ def _trials(engine, function, operands, dtype):
             continue
         weight = tf.Variable(array)
         forms = {"constant": lambda array=array: tf.constant(array)}
-        forms |= {"weight": weight.read_value} if engine.holds_weights else {}
+        forms |= {"weight": weight.read_value} if engine.freezes else {}
         for form, make in forms.items():
             try:
                 built_in = trial({1: make})

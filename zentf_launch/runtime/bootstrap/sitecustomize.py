@@ -9,7 +9,7 @@ import sys
 _folder = os.path.dirname(os.path.abspath(__file__))
 try:
     if sys.hexversion >= 0x030A0000 and "ZENTF_LAUNCH_RUNTIME" in os.environ:
-        __import__("_zentf_launch_alarm")
+        __import__("_zentf_launch_import_hook").arm()
 finally:
     sys.path[:] = [_entry for _entry in sys.path if os.path.abspath(_entry) != _folder]
 

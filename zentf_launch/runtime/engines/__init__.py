@@ -1,44 +1,53 @@
-"""The engines, and which of them a plan lets race."""
+"""Which engines a configuration lets run a function."""
 
 from collections.abc import Sequence
+from importlib import import_module
 from typing import NamedTuple
 
+from ...engine_table import ENGINES, EngineRow
 from ..config import Config
+from ..precision import FP32, Precision, allowed_by
 from .contract import Engine
-from .openvino import OpenVino
 from .tensorflow import AsTraced, TensorFlow
-from .xla import Xla
 from .zentf import Zentf
+
+Choice = tuple[str, Precision]
+_OWN: dict[str, type[Engine]] = {each.name: each for each in (TensorFlow, Zentf, AsTraced)}
 
 
 class Lineup(NamedTuple):
+    """The engines for one function, each by name and with a precision."""
+
     # The first of these that does not refuse a function runs it from the first call.
-    starters: list[Engine]
-    # The user asked for these: they are verified, but neither wait nor race.
-    forced: Sequence[Engine] = ()
+    defaults: Sequence[Choice]
+    # The user asked for these.
+    forced: Sequence[Choice] = ()
     # In the order of what they usually gain.
-    challengers: Sequence[Engine] = ()
-    races: bool = False
+    challengers: Sequence[Choice] = ()
+
+
+def mode_of(row: EngineRow, config: Config) -> str:
+    """auto, on or off."""
+    value: str = getattr(config, row.option)
+    return {"auto": "auto", row.name: "on"}.get(value, "off") if row.option == "engine" else value
 
 
 def lineup(config: Config) -> Lineup:
-    """New engines for one function."""
-    precisions = {None: ["fp32"], "force": ["bf16"]}.get(config.amp, ["bf16", "fp32"])
-    starters: list[Engine] = [TensorFlow(config, precisions[0])]
-    forced: list[Engine] = []
-    challengers: list[Engine] = [TensorFlow(config, each) for each in precisions[1:]]
+    precisions = allowed_by(config)
+    defaults = [(TensorFlow.name, precisions[0])]
+    challengers = [(TensorFlow.name, each) for each in precisions[1:]]
     if config.plugin_active:
-        starters.insert(0, Zentf(config, precisions[0]))
-        if config.kernels != "off":
-            challengers.insert(0, TensorFlow(config, precisions[0]))
-    if config.engine == "openvino":
-        forced += [OpenVino(config, each) for each in precisions]
-    elif config.engine == "auto":
-        challengers += [OpenVino(config, each) for each in precisions]
-    if config.jit == "on":
-        forced.append(Xla(config, precisions[0]))
-    elif config.jit == "auto":
-        challengers += [Xla(config, each) for each in precisions]
+        challengers = defaults * (config.kernels != "off") + challengers
+        defaults = [(Zentf.name, precisions[0]), *defaults]
+    by_mode: dict[str, list[Choice]] = {"on": [], "auto": challengers, "off": []}
+    for row in ENGINES:
+        by_mode[mode_of(row, config)] += [(row.name, each) for each in precisions]
     if config.kernels == "auto" and not config.amp:
-        challengers.append(AsTraced(config))
-    return Lineup(starters, forced, challengers, races=True)
+        challengers.append((AsTraced.name, FP32))
+    return Lineup(defaults, by_mode["on"], challengers)
+
+
+def load(name: str, config: Config) -> Engine:
+    """An engine's code is imported only when a function is hot."""
+    kind = _OWN.get(name) or import_module(f".{name}", __package__).ENGINE
+    return kind(config)

@@ -1,37 +1,78 @@
-"""What the selection asks of an engine."""
+"""What the selection asks of an engine, and what it gets back."""
 
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
+from ..config import Config
 from ..graph.editable import Graph
+from ..memory import Memory
+from ..precision import FP32, Precision
 
 
 class Refusal(Exception):
-    """Raised by a build that finds only then why it must not go on."""
+    """Why an engine must not take a graph. `plan` returns one, and `build` raises one."""
+
+    # Whether another try could end otherwise.
+    may_pass = False
+
+
+class Request(NamedTuple):
+    """What an engine is asked to plan for."""
+
+    precision: Precision = FP32
+    # The arguments whose present values a build may hold: variables whose writes will be seen.
+    freezable: frozenset[str] = frozenset()
+    # From 0 to 1, how much of a call's time goes to arithmetic that no engine does faster.
+    saturation: float = 0.0
+
+
+class Plan(NamedTuple):
+    """An engine's offer to build a function: what the build assumes, costs and should gain."""
+
+    engine: str
+    precision: Precision
+    seconds: float
+    # How likely the build is to win its race, and the share of a call's time that it would save.
+    chance: float
+    share: float
+    memory: Memory = Memory()
+    # What the engine's first build in a process takes besides.
+    first_memory: Memory = Memory()
+    # What its verification takes for a moment.
+    verifying_memory: Memory = Memory()
+    # The arguments whose values are built in.
+    frozen: frozenset[str] = frozenset()
+    # Whether a build can leave sizes open, and whether knowing them makes another build.
+    takes_open_sizes: bool = True
+    takes_exact_sizes: bool = True
+    # The time of each call that open sizes cost.
+    seconds_for_open_sizes: float = 0.0
+    # Whether a build for open sizes is right at all of them by construction.
+    is_proven: bool = False
+    # Whether most of the build is one call of `Worker.compile`.
+    can_yield: bool = False
+    # The user asked for it: it is verified, but neither waits nor races.
+    is_forced: bool = False
+    # The same, for a build that must run on the program's own thread and cannot lose.
+    is_capture: bool = False
 
 
 class Executable(Protocol):
+    """A build, ready to run."""
+
     def __call__(self, args: Sequence[Any], /) -> list[Any] | None:
         """None means that nothing has changed and TensorFlow must run this call."""
 
 
 class Engine(Protocol):
+    """Something that can run a graph. It keeps nothing between calls of its methods."""
+
     name: str
-    # "fp32" or "bf16".
-    precision: str
-    # Whether one build serves arguments of every shape, and whether a build for one shape gains.
-    any_shape: bool
-    one_shape: bool
-    # Whether a build holds the present values of the variables in `graph.fixed`.
-    holds_weights: bool
-    # Whether it can gain on a function that is nearly all products.
-    gains_on_products: bool
 
-    def refusal(self, graph: Graph) -> str | None:
-        """Why it must not run this graph. May narrow `graph.fixed` to what it would hold."""
+    def __init__(self, config: Config) -> None: ...
 
-    def build_seconds(self, graph: Graph) -> float:
-        """An estimate, for the wait."""
+    def plan(self, graph: Graph, request: Request) -> Plan | Refusal:
+        """Changes nothing."""
 
-    def build(self, graph: Graph, args: Sequence[Any]) -> Executable:
+    def build(self, graph: Graph, plan: Plan, args: Sequence[Any]) -> Executable:
         """May edit the graph, and write the variables in `args` that the graph writes."""

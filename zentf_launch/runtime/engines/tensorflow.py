@@ -5,62 +5,74 @@ from typing import Any
 
 from ..config import Config
 from ..events import log, subject_of
-from ..graph import effects
+from ..graph import costs, effects
 from ..graph.editable import Graph
 from ..graph.emit import Call, Registered
 from ..graph.passes import freezing
 from ..graph.rewriting import Rewriter, summary
-from .contract import Executable, Refusal
+from ..memory import Memory
+from .contract import Executable, Plan, Refusal, Request
 
 
 class TensorFlow:
+    """Runs any graph, after the rewrites."""
+
     name = "tensorflow"
-    any_shape, one_shape, gains_on_products = True, False, True
     with_plugin = False
 
-    def __init__(self, config: Config, precision: str) -> None:
-        self._config, self.precision = config, precision
-        self.holds_weights = config.frozen_weights
-        self._past_plugin = config.plugin_active and not self.with_plugin
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._bypass_plugin = config.plugin_active and not self.with_plugin
 
-    def refusal(self, graph: Graph) -> str | None:
-        return None
+    def offer(self, graph: Graph, request: Request) -> Plan:
+        frozen = request.freezable if self._config.frozen_weights else frozenset()
+        size = costs.bytes_of(graph, frozen)
+        return Plan(
+            self.name,
+            request.precision,
+            seconds=0.1 + 0.0004 * len(graph.nodes),
+            chance=0.7,
+            share=0.5,
+            memory=Memory(size, size),
+            frozen=frozen,
+            takes_exact_sizes=False,
+            is_proven=True,
+        )
 
-    def build_seconds(self, graph: Graph) -> float:
-        return 0.1 + 0.0004 * len(graph.nodes)
+    def plan(self, graph: Graph, request: Request) -> Plan | Refusal:
+        return self.offer(graph, request)
 
-    def _edit(self, graph: Graph) -> list[str]:
+    def _edit(self, graph: Graph, request: Plan | Request) -> list[str]:
         rewriter = Rewriter(
             self._config,
             with_plugin=self.with_plugin,
-            bf16=self.precision == "bf16",
+            bf16=request.precision.is_lowered,
             pure=effects.is_pure(graph.op_types()),
         )
         rewriter.rewrite(graph)
         return rewriter.done
 
-    def build(self, graph: Graph, args: Sequence[Any]) -> Executable:
-        edits = self._edit(graph)
-        values = freezing.freeze(graph, args) if graph.fixed else []
+    def build(self, graph: Graph, plan: Plan, args: Sequence[Any]) -> Executable:
+        edits = self._edit(graph, plan)
+        values = freezing.freeze(graph, args) if graph.frozen else []
         edits += ["value computed once from frozen weights"] * len(values)
         log.add("rewritten", subject_of(graph.name), summary(edits))
         if graph.whole and not edits:
-            return Call(graph.name.encode(), len(graph.outputs), past_plugin=self._past_plugin)
-        function = Registered(graph, past_plugin=self._past_plugin)
+            return Call(graph.name.encode(), len(graph.outputs), bypass_plugin=self._bypass_plugin)
+        function = Registered(graph, bypass_plugin=self._bypass_plugin)
         return (lambda args: function([*args, *values])) if values else function
 
 
 class AsTraced(TensorFlow):
-    """The rules were measured on other machines, so a long run checks them on this one."""
+    """The graph with no rewrite. The rules come from other machines, so a long run tests them."""
 
-    def __init__(self, config: Config) -> None:
-        super().__init__(config, "fp32")
-        self.holds_weights = False
+    name = "tensorflow as traced"
 
-    def build_seconds(self, graph: Graph) -> float:
-        return 200 * super().build_seconds(graph)
+    def plan(self, graph: Graph, request: Request) -> Plan | Refusal:
+        request = request._replace(freezable=frozenset())
+        return self.offer(graph, request)._replace(chance=0.03, share=0.1)
 
-    def build(self, graph: Graph, args: Sequence[Any]) -> Executable:
-        if not (graph.whole and self._edit(graph)):
+    def build(self, graph: Graph, plan: Plan, args: Sequence[Any]) -> Executable:
+        if not (graph.whole and self._edit(graph, plan)):
             raise Refusal
-        return Call(graph.name.encode(), len(graph.outputs), past_plugin=self._past_plugin)
+        return Call(graph.name.encode(), len(graph.outputs), bypass_plugin=self._bypass_plugin)

@@ -11,12 +11,12 @@ def names(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-PRODUCTS = names("MatMul BatchMatMul BatchMatMulV2 BatchMatMulV3 Einsum")
+MATMULS = names("MatMul BatchMatMul BatchMatMulV2 BatchMatMulV3 Einsum")
 CONVOLUTIONS = names("""
     Conv2D Conv2DBackpropInput Conv2DBackpropFilter Conv3D Conv3DBackpropInputV2
     Conv3DBackpropFilterV2 DepthwiseConv2dNative DepthwiseConv2dNativeBackpropInput
     DepthwiseConv2dNativeBackpropFilter""")
-HEAVY = PRODUCTS | CONVOLUTIONS
+HEAVY = MATMULS | CONVOLUTIONS
 SHAPE_READERS = names(
     "Shape ShapeN Size Rank VariableShape TensorListElementShape TensorListLength"
 )
@@ -37,6 +37,36 @@ EDGES = {"Sqrt": 0, "Rsqrt": 0, "Log": 0, "Log1p": 0, "Reciprocal": 0, "Pow": 0,
 EDGES |= {"DivNoNan": 1, "Asin": 0, "Acos": 0}
 # The order of their sums is not fixed even within TensorFlow.
 _INEXACT = HEAVY | names("Softmax LogSoftmax")
+# For each op, the inputs whose values decide the shape of its result, or the places that it reads.
+SIZE_OPERANDS = {
+    op: positions
+    for positions, ops in {
+        (0,): """AvgPoolGrad ConcatOffset Conv2DBackpropInput DepthwiseConv2dNativeBackpropInput
+            Fill InvertPermutation Split StatelessRandomUniformV2""",
+        (1,): """All Any ArgMax ArgMin BroadcastTo Conv2DBackpropFilter Cumsum ExpandDims Max Mean
+            DepthwiseConv2dNativeBackpropFilter Min MirrorPad OneHot Pad PadV2 Prod Reshape
+            ResizeBilinear ResizeNearestNeighbor ReverseV2 Sum Tile Transpose""",
+        (2,): "GatherV2 UnsortedSegmentSum",
+        (-1,): "ConcatV2",
+        (0, 1): "BroadcastArgs BroadcastGradientArgs EmptyTensorList TensorListReserve",
+        (1, 2): "Slice SplitV MatrixBandPart SpaceToBatchND BatchToSpaceND",
+        (0, 1, 2): "Range",
+        (1, 2, 3): "StridedSlice",
+        (0, 1, 2, 3): "StridedSliceGrad",
+    }.items()
+    for op in ops.split()
+}
+
+
+def deciding_sizes(graph: Graph) -> set[str]:
+    """The nodes whose values, and not merely whose shapes, reach a size operand."""
+    nodes = graph.find(*SIZE_OPERANDS)
+    found, pending = set[str](), [x.inputs[at][0] for x in nodes for at in SIZE_OPERANDS[x.op]]
+    while pending:
+        if (node := graph.nodes[pending.pop()]).name not in found:
+            found.add(node.name)
+            pending += () if node.op in SHAPE_READERS else (name for name, _ in node.inputs)
+    return found
 
 
 def varying(graph: Graph, sources: Iterable[str]) -> set[str]:
@@ -74,7 +104,7 @@ def feeding(graph: Graph, refs: Iterable[Ref]) -> set[str]:
 
 
 def approximations_before_steps(graph: Graph) -> set[str]:
-    """Such as the logarithms in floor(log(8) / log(2)). A product's results are noisy anyway."""
+    """Such as the logarithms in floor(log(8) / log(2)). A matmul's results are noisy anyway."""
     noisy = varying(graph, (node.name for node in graph.find(*_INEXACT)))
     before = feeding(graph, step_inputs(graph)) - noisy
     return {name for name in before if graph.nodes[name].op in APPROXIMATED}
@@ -111,7 +141,7 @@ def _known_volume(graph: Graph, ref: Ref) -> int:
 
 
 def multiplications(graph: Graph, node: Node) -> float:
-    """Of a product or convolution, with 1 for each size that is open."""
+    """Of a matmul or convolution, with 1 for each size that is open."""
     refs = [ref for ref in node.inputs if graph.dtype(ref).is_floating]
     volumes = [_known_volume(graph, ref) for ref in (*refs, (node.name, 0))]
     # Exact for two matrices, where each size occurs in two of the three. Low for the rest.

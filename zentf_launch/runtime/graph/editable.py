@@ -12,7 +12,7 @@ from typing import Any
 import tensorflow as tf
 
 from .. import compat
-from ..callsite import users_line
+from ..ownership import users_line
 from . import effects
 
 # A node's name and the index of one of its outputs.
@@ -24,6 +24,8 @@ _serial = itertools.count()
 
 @dataclass(eq=False)
 class Node:
+    """One op, with the edges that lead to it."""
+
     # A NodeDef whose `input` is empty until the graph is written out.
     proto: Any
     inputs: list[Ref]
@@ -96,6 +98,8 @@ def must_compile(function: Any) -> bool | None:
 
 
 class Graph:
+    """The nodes of one function, with its arguments, results and the functions that it calls."""
+
     def __init__(self) -> None:
         self.nodes: dict[str, Node] = {}
         self.args: list[str] = []
@@ -112,7 +116,7 @@ class Graph:
         # those whose present value may be built in.
         self.variables: dict[str, Any] = {}
         self.written: set[str] = set()
-        self.fixed: set[str] = set()
+        self.frozen: set[str] = set()
         self._aliases: dict[Ref, Ref] = {}
         self._templates: dict[Any, Any] = {}
 
@@ -147,6 +151,12 @@ class Graph:
 
     def copy(self) -> "Graph":
         return self.subgraph(self.nodes)
+
+    def freezing(self, names: Iterable[str]) -> "Graph":
+        """A view with the same nodes, in which these variables may be built in."""
+        other = copy.copy(self)
+        other.frozen = set(names)
+        return other
 
     def load(self, traced: Any, operations: Iterable[Any], prefix: str = "") -> list[Node]:
         self.functions |= {

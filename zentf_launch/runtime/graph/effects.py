@@ -137,12 +137,8 @@ def is_pure(ops: set[str]) -> bool:
     return not any(_effects(ops))
 
 
-def only_reads_input(ops: set[str]) -> bool:
-    return set(_effects(ops)) == {"IteratorGetNext"}
-
-
 def unrepeatable(ops: set[str]) -> str | None:
-    """An op that cannot be rehearsed, even on copies of the variables."""
+    """An op that cannot be run again for a comparison, even on copies of the variables."""
     return min((op for op in _effects(ops) if not op.startswith(_WRITERS)), default=None)
 
 

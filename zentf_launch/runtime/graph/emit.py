@@ -70,13 +70,13 @@ def _options_without_plugin(executor_type: str | None, config: bytes) -> Any:
 class Call:
     """Runs a function of TensorFlow's library, by name."""
 
-    def __init__(self, name: bytes, outputs: int, *, past_plugin: bool) -> None:
-        self.name, self._outputs, self._past_plugin = name, outputs, past_plugin
+    def __init__(self, name: bytes, outputs: int, *, bypass_plugin: bool) -> None:
+        self.name, self._outputs, self._bypass_plugin = name, outputs, bypass_plugin
         self.context = compat.context.context()
 
     def __call__(self, args: Sequence[Any]) -> list[Any]:
         context = self.context
-        if not self._past_plugin:
+        if not self._bypass_plugin:
             return context.call_function(self.name, list(args), self._outputs) or []
         usual = context.function_call_options
         context.function_call_options = _options_without_plugin(
@@ -91,12 +91,12 @@ class Call:
 class Registered(Call):
     """A graph that is in TensorFlow's library for as long as this object lives."""
 
-    def __init__(self, graph: Graph, *, past_plugin: bool = False, xla: bool = False) -> None:
+    def __init__(self, graph: Graph, *, bypass_plugin: bool = False, xla: bool = False) -> None:
         definition = function_def(graph)
         if xla:
             definition.attr["_XlaMustCompile"].b = True
         name = definition.signature.name.encode()
-        super().__init__(name, len(graph.outputs), past_plugin=past_plugin)
+        super().__init__(name, len(graph.outputs), bypass_plugin=bypass_plugin)
         named = {attr.name for node in graph.nodes.values() for attr in node.function_attrs()}
         self.children = [graph.functions[name] for name in named if name in graph.functions]
         self.context.add_function_def(definition)

@@ -14,7 +14,7 @@ from .analysis import HEAVY
 from .editable import Graph, Node, must_compile
 from .effects import CONTROL_FLOW
 from .emit import Registered
-from .passes import convolutions, gathers, mixed_precision, products
+from .passes import convolutions, gathers, matmuls, mixed_precision
 
 
 def dispatcher(config: Config, with_plugin: bool) -> Dispatcher:
@@ -36,7 +36,7 @@ def _few_inter_op_threads() -> bool:
 
 def summary(edits: Sequence[str]) -> str:
     counted = ", ".join(f"{count} x {edit}" for edit, count in Counter(edits).items())
-    return f"rerouted {counted}" if edits else "left alone: no rule beats its products"
+    return f"rerouted {counted}" if edits else "left alone: no rule beats its matmuls"
 
 
 def edit_callees(graph: Graph, nodes: Sequence[Node], edit: Callable[[Graph], bool]) -> list[str]:
@@ -84,17 +84,19 @@ class Rewriter:
         self.done += edit_callees(graph, nodes, self._changes)
         log.has_lowered |= self._bf16 and any(node.op in HEAVY for node in nodes)
         if self._bf16 and self._bf16_kernels:
-            self.done += mixed_precision.lower_to_bf16(graph, nodes, between=whole)
+            self.done += mixed_precision.lower_to_bf16(
+                graph, nodes, between=whole, library=self._dispatcher.engine
+            )
         elif self._bf16:
             self.done += mixed_precision.round_to_bf16(graph, nodes)
         added = [node for name, node in graph.nodes.items() if name not in known]
-        self.done += products.reroute(graph, [*nodes, *added], self._dispatcher)
+        self.done += matmuls.reroute(graph, [*nodes, *added], self._dispatcher)
 
     def rewrite(self, graph: Graph) -> None:
-        if self._restructures or graph.fixed:
+        if self._restructures or graph.frozen:
             self.done += gathers.share_reads(graph)
             self.done += convolutions.fold(
-                graph, frozen=bool(graph.fixed), onednn_depthwise=self._onednn_depthwise
+                graph, frozen=bool(graph.frozen), onednn_depthwise=self._onednn_depthwise
             )
             graph.prune()
         self.rewrite_locally(graph, list(graph.nodes.values()), whole=True)

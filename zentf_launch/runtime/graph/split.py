@@ -1,12 +1,12 @@
 """Cuts a graph into a prologue, one body and an epilogue, so that a few ops which an engine cannot
 run do not keep the rest from it."""
 
-import signal
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from ..interrupts import uninterrupted
 from . import effects
 from .editable import Graph, Ref
 
@@ -81,7 +81,7 @@ def _part(graph: Graph, names: set[str], slots: dict[Ref, int], wanted: list[Ref
         name for name in part.nodes if name in names and _has_effect(graph, name)
     ]
     part.variables = {name: graph.variables[name] for name in part.args if name in graph.variables}
-    part.written, part.fixed = graph.written & borrowed, graph.fixed & borrowed
+    part.written, part.frozen = graph.written & borrowed, graph.frozen & borrowed
     slots |= {ref: at for at, ref in enumerate(part.outputs, len(slots))}
     return Part(part, takes)
 
@@ -114,28 +114,6 @@ def split(graph: Graph, body: set[str]) -> Split:
     return Split(parts[0], parts[1], parts[2], [slots[ref] for ref in graph.outputs])
 
 
-def _uninterrupted(run: Run) -> Run:
-    """Ctrl-C waits until the call is over, as it does for one TensorFlow function."""
-
-    def shielded(args: Sequence[Any]) -> Any:
-        caught: list[Any] = []
-        handler = signal.getsignal(signal.SIGINT)
-        if not callable(handler):
-            return run(args)
-        try:
-            signal.signal(signal.SIGINT, lambda *details: caught.append(details))
-        except ValueError:  # Only the main thread is ever interrupted.
-            return run(args)
-        try:
-            return run(args)
-        finally:
-            signal.signal(signal.SIGINT, handler)
-            if caught:
-                handler(*caught[0])
-
-    return shielded
-
-
 def joined(cut: Split, prologue: Run | None, body: Run, epilogue: Run | None) -> Run:
     """The parts as one call. If the body declines a call with None, so does the whole."""
     parts = [(part, run) for part, run in zip(cut[:3], (prologue, body, epilogue), strict=True)]
@@ -153,7 +131,7 @@ def joined(cut: Split, prologue: Run | None, body: Run, epilogue: Run | None) ->
 
     graphs = [part.graph for part, _ in parts if isinstance(part, Part)]
     in_steps = sum(not effects.is_pure(graph.op_types()) for graph in graphs) > 1
-    return _uninterrupted(whole) if in_steps else whole
+    return uninterrupted(whole) if in_steps else whole
 
 
 def cannot_cross(cut: Split) -> bool:

@@ -38,7 +38,7 @@ class Traced:
     compiled_by_program: bool = False
 
     @classmethod
-    def of_function(cls, function: Any, *, past_plugin: bool) -> "Traced":
+    def of_function(cls, function: Any, *, bypass_plugin: bool) -> "Traced":
         definition, inputs = function.cached_definition, function.graph.inputs
         definitions = [each.cached_definition for each in effects.with_callees([function])]
         ops = {node.op for each in definitions for node in each.node_def}
@@ -48,7 +48,7 @@ class Traced:
         reference = weakref.ref(function)
         return cls(
             definition.signature.name,
-            Call(function.name, len(definition.signature.output_arg), past_plugin=past_plugin),
+            Call(function.name, len(definition.signature.output_arg), bypass_plugin=bypass_plugin),
             ops,
             sum(len(each.node_def) for each in definitions),
             [tf.TensorSpec(x.shape, x.dtype) for x in inputs],
@@ -59,11 +59,11 @@ class Traced:
             bool(must_compile(function)),
         )
 
-    def part(self, graph: Graph, takes: list[int], *, past_plugin: bool) -> "Traced":
+    def part(self, graph: Graph, takes: list[int], *, bypass_plugin: bool) -> "Traced":
         """`graph` is cut from this function, and `takes` says which arguments they share."""
         return Traced(
             self.name,
-            Registered(graph, past_plugin=past_plugin),
+            Registered(graph, bypass_plugin=bypass_plugin),
             graph.op_types(),
             len(graph.nodes),
             [graph.spec((name, 0)) for name in graph.args],
@@ -87,7 +87,7 @@ class Traced:
         graph = self._load()
         graph.variables = {graph.args[at]: held for at, held in self.variables.items()}
         graph.written = {graph.args[at] for at in self.written if at in self.variables}
-        graph.fixed = set()
+        graph.frozen = set()
         # A tape also traces the gradients of frozen layers, which nothing uses.
         graph.prune()
         return graph

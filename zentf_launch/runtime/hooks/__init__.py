@@ -1,1 +1,5 @@
-"""Where the program's calls are caught. Each module has one `install(config)`."""
+"""Thin adapters between TensorFlow or Keras and the runtime.
+
+Each hook is a module with `patches(config, *packages)`, which raises if the release does not fit.
+`install` applies them all or none.
+"""

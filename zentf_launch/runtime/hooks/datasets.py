@@ -7,18 +7,20 @@ saved comes from the cached definition, which stays as it was traced.
 
 import functools
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 
+from ...patching import Patch
 from .. import compat
 from ..config import Config
 from ..engines.zentf.faults import REWRITTEN
-from ..events import brief, log
 from ..graph import effects
 from ..graph.analysis import HEAVY
 from ..graph.editable import Graph
 from ..graph.emit import Registered, function_def
+from ..interrupts import contained
 
 _hidden: dict[bytes, Registered] = {}
 
@@ -59,17 +61,17 @@ def _hide(function: Any) -> None:
     weakref.finalize(function, _hidden.pop, function.name, None)
 
 
-def install(config: Config) -> None:
-    wrapper = compat.StructuredFunctionWrapper
-    original = wrapper.__init__
-
+def _hiding(original: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(original)
     def trace_and_hide(self: Any, *args: Any, **kwargs: Any) -> None:
         original(self, *args, **kwargs)
-        try:
+        with contained("tf.data", "zentf may see a function"):
             if tf.compat.v1.executing_eagerly_outside_functions():
                 _hide(compat.atomic_of(self.function))
-        except Exception as error:
-            log.add("failed", "tf.data", f"zentf may see a function, after {brief(error)}")
 
-    wrapper.__init__ = trace_and_hide
+    return trace_and_hide
+
+
+def patches(config: Config) -> list[Patch]:
+    compat.require("atomic_of")
+    return [Patch(compat.StructuredFunctionWrapper, "__init__", _hiding)]

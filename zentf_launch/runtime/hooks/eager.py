@@ -1,4 +1,4 @@
-"""Eager products and convolutions. Traced ones are left alone here: they might be saved."""
+"""Eager matmuls and convolutions. Traced ones are left alone here: they might be saved."""
 
 import functools
 import inspect
@@ -9,13 +9,16 @@ import numpy as np
 import tensorflow as tf
 
 from ...kernels.shapes import DTYPES, Product
+from ...patching import Patch
 from .. import compat
 from ..config import Config
 from ..engines.zentf import faults
 from ..events import log
-from ..graph.passes import products
+from ..graph.passes import matmuls
 from ..graph.passes.mixed_precision import rounded
 from ..graph.rewriting import dispatcher
+from ..interrupts import raise_if_interrupt
+from ..state import here, runtime
 
 _EAGER = compat.EagerTensor
 gen_linalg_ops, gen_math_ops, gen_nn_ops = (
@@ -26,12 +29,13 @@ gen_linalg_ops, gen_math_ops, gen_nn_ops = (
 # An eager op costs about what this many elements take to pack, and a variant adds ops.
 _FEWEST_ELEMENTS = 1 << 16
 _DENSE = (_EAGER, tf.Variable)
+_REROUTED = {"mat_mul": ("transpose_a", "transpose_b"), "batch_mat_mul_v2": ("adj_x", "adj_y")}
 _IN_BF16 = {
     gen_math_ops: ("mat_mul", "batch_mat_mul_v2"),
     gen_linalg_ops: ("einsum",),
     gen_nn_ops: ("conv2d", "conv3d", "depthwise_conv2d_native"),
 }
-_PLUGIN_GUARDS = {
+_PLUGIN_FAULTS = {
     (gen_math_ops, "mat_mul"): ("MatMul", ("a", "b")),
     (gen_nn_ops, "conv2d"): ("Conv2D", ("input", "filter")),
     (gen_nn_ops, "depthwise_conv2d_native"): ("DepthwiseConv2dNative", ("input", "filter")),
@@ -54,17 +58,18 @@ def _rerouting(
         product = Product(tf.TensorSpec(a, dtype), tf.TensorSpec(b, dtype), ta, tb)
         if dtype not in DTYPES or (product.batched and flags[0] == "transpose_a"):
             return "plain"
-        products.record(kernels, product)
+        matmuls.record(kernels, product)
         name = kernels.choices(product)[0][0]
         if name != "plain":
             log.add("rewritten", "eager ops", f"rerouted {a} x {b} by {name}")
         return name
 
     def product(*args: Any, **kwargs: Any) -> Any:
-        if len(args) == 2 and type(args[0]) is _EAGER:
+        if len(args) == 2 and type(args[0]) is _EAGER and not (here.plain or runtime.forked):
             a, b = args
             if isinstance(b, tf.Variable) and tf.executing_eagerly():
-                args = a, b = a, tf.convert_to_tensor(b)
+                b = tf.convert_to_tensor(b)
+                args = a, b
             large = (
                 type(b) is _EAGER and max(compat.size_of(a), compat.size_of(b)) >= _FEWEST_ELEMENTS
             )
@@ -75,8 +80,9 @@ def _rerouting(
                 ) != "plain":
                     try:
                         return kernels.run(name, Product(a, b, ta, tb))
-                    except (tf.errors.OpError, ValueError):
-                        pass  # The original raises the error in its own words.
+                    except (tf.errors.OpError, ValueError) as error:
+                        # Any other error, the original raises in its own words.
+                        raise_if_interrupt(error)
         return original(*args, **kwargs)
 
     return functools.wraps(original)(product)
@@ -90,7 +96,7 @@ def _rounding(original: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(original)
     def in_bf16(*args: Any, **kwargs: Any) -> Any:
-        if not tf.executing_eagerly():
+        if here.plain or not tf.executing_eagerly():
             return original(*args, **kwargs)
         log.has_lowered = True
         return narrowed(
@@ -104,7 +110,7 @@ def _shape(value: Any) -> Any:
     return value.shape if isinstance(value, _DENSE) else tf.TensorShape(np.shape(value))
 
 
-def _past_plugin(
+def _bypassing_plugin(
     original: Callable[..., Any], op: str, operands: tuple[str, ...]
 ) -> Callable[..., Any]:
     """An eager op cannot refuse zentf's kernel, but a traced one can."""
@@ -112,7 +118,7 @@ def _past_plugin(
     traced = tf.function(original, autograph=False)
 
     @functools.wraps(original)
-    def guarded(*args: Any, **kwargs: Any) -> Any:
+    def bypassing(*args: Any, **kwargs: Any) -> Any:
         usual_product = (
             op == "MatMul"
             and len(args) == 2
@@ -127,26 +133,17 @@ def _past_plugin(
             return original(*args, **kwargs)
         return traced(**given | {name: tf.convert_to_tensor(given[name]) for name in operands})
 
-    return guarded
+    return bypassing
 
 
-def install(config: Config) -> None:
-    patched: dict[tuple[Any, str], Callable[..., Any]] = {}
-
-    def wrap(module: Any, name: str, wrapper: Callable[..., Any], *arguments: Any) -> None:
-        patched[module, name] = wrapper(
-            patched.get((module, name)) or getattr(module, name), *arguments
-        )
-
-    if config.plugin_active:
-        for (module, name), guard in _PLUGIN_GUARDS.items():
-            wrap(module, name, _past_plugin, *guard)
-    if config.kernels != "off":
-        wrap(gen_math_ops, "mat_mul", _rerouting, ("transpose_a", "transpose_b"), config)
-        wrap(gen_math_ops, "batch_mat_mul_v2", _rerouting, ("adj_x", "adj_y"), config)
-    if config.amp == "force":
-        for module, names in _IN_BF16.items():
-            for name in names:
-                wrap(module, name, _rounding)
-    for (module, name), function in patched.items():
-        setattr(module, name, function)
+def patches(config: Config) -> list[Patch]:
+    found = []
+    for (module, name), (op, operands) in _PLUGIN_FAULTS.items() if config.plugin_active else ():
+        wrap = functools.partial(_bypassing_plugin, op=op, operands=operands)
+        found.append(Patch(module, name, wrap))
+    for name, flags in _REROUTED.items() if config.kernels != "off" else ():
+        wrap = functools.partial(_rerouting, flags=flags, config=config)
+        found.append(Patch(gen_math_ops, name, wrap))
+    for module, names in _IN_BF16.items() if config.amp == "force" else ():
+        found += [Patch(module, name, _rounding) for name in names]
+    return found

@@ -1,13 +1,16 @@
 """A child forked after TensorFlow has run has none of its threads, and hangs without a word."""
 
-import os
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 
+from ...patching import Patch, registry
 from .. import compat
 from ..config import Config
 from ..events import log
+from ..state import runtime
 
 _WARNING = (
     "this process was forked after TensorFlow had run, and may hang now, as under plain Python; "
@@ -15,33 +18,32 @@ _WARNING = (
 )
 
 
-def _warn_at_first_op() -> None:
-    module = compat.pywrap_tfe
-    originals = {name: getattr(module, name) for name in compat.OP_ENTRIES}
+def _warning(name_at: int, original: Callable[..., Any]) -> Callable[..., Any]:
+    def execute(*args: Any) -> Any:
+        # A child that merely exits still frees its variables.
+        if not tf.compat.as_str(args[name_at]).startswith(("Destroy", "Delete")):
+            registry.undo("fork warning")
+            log.add("failed", "fork", _WARNING)
+        return original(*args)
 
-    def warning(name: str) -> Any:
-        def execute(*args: Any) -> Any:
-            # A child that merely exits still frees its variables.
-            op = tf.compat.as_str(args[compat.OP_ENTRIES[name]])
-            if not op.startswith(("Destroy", "Delete")):
-                vars(module).update(originals)
-                log.add("failed", "fork", _WARNING)
-            return originals[name](*args)
-
-        return execute
-
-    vars(module).update({name: warning(name) for name in originals})
+    return execute
 
 
 def _after_fork() -> None:
-    if compat.has_run():
-        _warn_at_first_op()
+    if runtime.is_on and compat.has_run():
+        runtime.forked, module = True, compat.pywrap_tfe
+        entries = compat.OP_ENTRIES.items()
+        registry.apply(
+            "fork warning", [Patch(module, x, functools.partial(_warning, at)) for x, at in entries]
+        )
         # Freeing a function that read an iterator signals a thread that is gone, and can crash.
-        setattr(compat.pywrap_tfe, compat.REMOVE_FUNCTION, lambda context, name: None)
+        registry.apply("fork", [Patch(module, compat.REMOVE_FUNCTION, lambda _: lambda *_: None)])
 
 
-def install(config: Config) -> None:
-    compat.require("pywrap_tfe")
+def patches(config: Config) -> list[Patch]:
+    """Its patches go on in the child."""
+    for name in (*compat.OP_ENTRIES, compat.REMOVE_FUNCTION):
+        getattr(compat.pywrap_tfe, name)
     compat.has_run()
-    if hasattr(os, "register_at_fork"):
-        os.register_at_fork(after_in_child=_after_fork)
+    runtime.after_fork["tensorflow"] = _after_fork
+    return []

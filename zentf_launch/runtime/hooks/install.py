@@ -4,48 +4,57 @@ from dataclasses import replace
 from importlib import import_module
 from typing import Any
 
+from ...patching import registry
 from .. import compat
 from ..config import Config
 from ..events import brief, log
+from ..interrupts import raise_if_interrupt
 from ..reporting import at_exit
+from ..state import runtime
 from . import plugin
 
 KERAS_PACKAGES = ("keras", "tf_keras")
 
 
 class Installer:
+    """Turns the runtime on, hook by hook, and off again."""
+
     def __init__(self, config: Config) -> None:
-        self.config = config
+        runtime.config, runtime.is_on, log.quiet = config, True, config.quiet
         self._loader = plugin.Loader(config)
-        log.quiet = config.quiet
         self._has_tensorflow = self._catches_functions = False
         self._waiting: list[Any] = []
-        at_exit.arrange(config)
+        self._cancel_report = at_exit.arrange(config)
 
-    def _install(self, name: str, *modules: Any) -> bool:
+    def _install(self, name: str, *packages: Any) -> bool:
+        label = ".".join([*(each.__name__ for each in packages), name.rpartition(".")[2]])
         try:
-            import_module(f".{name}", __package__).install(self.config, *modules)
+            hook = import_module(f".{name}", __package__)
+            registry.apply(label, hook.patches(runtime.config, *packages))
         except Exception as error:
+            raise_if_interrupt(error)
             problem = f"does not fit this TensorFlow or Keras ({brief(error)}), and is off"
-            log.add("failed", f"the hook on {name}", problem)
+            log.add("failed", f"the hook on {label}", problem)
             return False
         return True
 
     def _tensorflow(self, tf: Any) -> None:
-        config = self.config = replace(
-            self.config, plugin_active=self.config.plugin_active or self._loader.active
+        config = runtime.config = replace(
+            runtime.config, plugin_active=runtime.config.plugin_active or self._loader.active
         )
         rewrites = config.kernels != "off" or config.plugin_active or config.amp
-        holds_weights = config.frozen_weights or config.engine != "tensorflow"
-        if not (rewrites or holds_weights or config.jit != "off" or config.trace_models != "off"):
+        freezes = config.frozen_weights or config.engine != "tensorflow"
+        if not (rewrites or freezes or config.jit != "off" or config.trace_models != "off"):
             return log.add(
                 "info", "all functions", "left alone, as every engine and rewrite is off"
             )
         self._catches_functions = self._install("functions")
         if self._catches_functions:
             self._install("forks")
-            if holds_weights:
-                self._install("writes")
+            if freezes and self._install("writes"):
+                runtime.weights.trust(
+                    not import_module(".writes", __package__).has_unseen_writers()
+                )
             if config.kernels != "off":
                 self._install("signatures")
         elif config.plugin_active:
@@ -60,9 +69,9 @@ class Installer:
     def _keras(self, keras: Any) -> None:
         if not self._catches_functions or keras.backend.backend() != "tensorflow":
             return
-        if self.config.jit != "off":
+        if runtime.config.jit != "off":
             self._install("keras.jit_compile", keras)
-        if self._install("keras.loops", keras) and self.config.trace_models != "off":
+        if self._install("keras.loops", keras) and runtime.config.trace_models != "off":
             loops = ["legacy_arrays"] if compat.is_legacy(keras) else ["arrays", "steps"]
             for name in (*loops, "model_calls"):
                 self._install(f"keras.{name}", keras)
@@ -75,6 +84,11 @@ class Installer:
             # Some releases of TensorFlow import Keras before they are complete themselves.
             self._waiting.append(module)
         else:
-            self._loader.guard(module)
+            registry.apply("plugin", self._loader.patches(module))
         while self._has_tensorflow and self._waiting:
             self._keras(self._waiting.pop())
+
+    def uninstall(self) -> None:
+        runtime.turn_off()
+        self._cancel_report()
+        registry.undo()

@@ -11,8 +11,10 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from ...patching import Patch
 from ..config import Config
 from ..events import brief, log
+from ..interrupts import raise_if_interrupt
 
 _LIBRARY = "libamdcpu_plugin.so"
 
@@ -31,6 +33,8 @@ def _cannot_load(error: Exception, required: bool) -> None:
 
 
 class Loader:
+    """Loads a folder of plugins for TensorFlow, with zentf only if it is wanted and loads."""
+
     def __init__(self, config: Config) -> None:
         self._required, self._failed = config.plugin_required, False
         self.active = False
@@ -49,11 +53,12 @@ class Loader:
             load(library)
             self.active = True
         except Exception as error:
+            raise_if_interrupt(error)
             self._failed = True
             _cannot_load(error, self._required)
 
-    def guard(self, module: Any) -> None:
+    def patches(self, module: Any) -> list[Patch]:
         """`module` is the one through which TensorFlow loads libraries."""
-        for name in ("load_library", "load_pluggable_device_library"):
-            if load := getattr(module, name, None):
-                setattr(module, name, functools.partial(self._load_folder, load))
+        names = ("load_library", "load_pluggable_device_library")
+        choosing = functools.partial(functools.partial, self._load_folder)
+        return [Patch(module, name, choosing) for name in names if hasattr(module, name)]

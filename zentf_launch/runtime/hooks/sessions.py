@@ -5,21 +5,28 @@ A session finds feeds and fetches by name, so the program goes on using, and sav
 
 import functools
 import threading
+import weakref
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 
-from .. import compat, usage
+from ...patching import Patch
+from .. import compat
 from ..config import Config
 from ..engines.zentf import faults
 from ..events import brief, log
 from ..graph.editable import Graph, Node
 from ..graph.rewriting import Rewriter, summary
+from ..interrupts import contained, raise_if_interrupt
+from ..reporting import usage
 
 c_api, c_api_util = compat.c_api, compat.c_api_util
 
 
 class _RewrittenGraph:
+    """The copy that one session runs, which follows the program's graph as that grows."""
+
     def __init__(self, source: Any, config: Config) -> None:
         self._config = config
         self.graph, self._source = tf.Graph(), source
@@ -46,10 +53,11 @@ class _RewrittenGraph:
             types = {op.type for op in operations}
             # New ops beside one in a v1 loop or branch would have to join its frame.
             framed = not types.isdisjoint(("Switch", "RefSwitch", "Enter", "RefEnter"))
-            if framed or faults.fault_in(operations, types):
+            # Only a session that has not started can still be made without the plugin.
+            if self.version < 0 and (framed or faults.fault_in(operations, types)):
                 self.with_plugin = False
             rewriter = Rewriter(
-                self._config, with_plugin=self._config.plugin_active, bf16=bool(self._config.amp)
+                self._config, with_plugin=self.with_plugin, bf16=bool(self._config.amp)
             )
             rewriter.rewrite_locally(self._copy, [] if framed else nodes)
             self.edits += rewriter.done
@@ -113,6 +121,7 @@ class _RewrittenGraph:
                 return
             self._import(*self._definition(nodes))
         except Exception as error:
+            raise_if_interrupt(error)
             if self.version < 0:
                 raise
             log.add("failed", "Session", f"new ops run unchanged, after {brief(error)}")
@@ -147,26 +156,44 @@ def _adopt(user: Any, config: Config) -> _RewrittenGraph | None:
     return rewritten
 
 
-def install(config: Config) -> None:
-    extend, lock = getattr(compat.BaseSession, compat.SESSION_EXTEND), threading.RLock()
+def _extending(config: Config, extend: Callable[[Any], None]) -> Callable[[Any], None]:
+    lock = threading.RLock()
 
-    def extend_rewritten(user: Any) -> None:
+    def extend_copy(session: "weakref.ref[Any]", rewritten: _RewrittenGraph) -> None:
+        user: Any = session()
         with lock:
-            if "zentf_graph" not in vars(user):
-                user.zentf_graph = None
-                try:
-                    user.zentf_graph = _adopt(user, config)
-                except Exception as error:
-                    log.add("failed", "Session", f"runs unchanged, after {brief(error)}")
-            elif (rewritten := user.zentf_graph) and rewritten.version != user.graph.version:
+            if rewritten.version != user.graph.version:
                 rewritten.catch_up()
         extend(user)
 
-    @functools.wraps(run := compat.BaseSession.run)
+    @functools.wraps(extend)
+    def extend_first(user: Any) -> None:
+        with lock:
+            if "zentf_is_seen" not in vars(user):
+                user.zentf_is_seen = True
+                with contained("Session", "runs unchanged"):
+                    if rewritten := _adopt(user, config):
+                        # On the session itself, which runs the copy even after `disable()`.
+                        own = functools.partial(extend_copy, weakref.ref(user), rewritten)
+                        setattr(user, compat.SESSION_EXTEND, own)
+        extend(user)
+
+    return extend_first
+
+
+def _counting(run: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(run)
     def counted_run(*args: Any, **kwargs: Any) -> Any:
         site = usage.site("session", "Session.run")
         site.reason = "a v1 Session gets the rewrites, but no other engine"
         return site.run(functools.partial(run, *args, **kwargs))
 
-    setattr(compat.BaseSession, compat.SESSION_EXTEND, extend_rewritten)
-    compat.BaseSession.run = counted_run
+    return counted_run
+
+
+def patches(config: Config) -> list[Patch]:
+    compat.require("c_graph_of", "c_op_of", "output_maker_of", "target_of", "session_config_of")
+    return [
+        Patch(compat.BaseSession, compat.SESSION_EXTEND, functools.partial(_extending, config)),
+        Patch(compat.BaseSession, "run", _counting),
+    ]

@@ -4,6 +4,7 @@ TensorFlow works that out anew on every call, which takes longer than a small mo
 calls with tensors, arrays and literals, outside any distribution strategy, take the short way.
 """
 
+import functools
 import weakref
 from collections.abc import Callable
 from time import perf_counter
@@ -12,18 +13,22 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from .. import compat, usage
+from ...patching import Patch
+from .. import compat
+from ..arguments import packer, signature
 from ..config import Config
+from ..interrupts import contained
+from ..reporting import usage
+from ..reporting.usage import Site, running
+from ..selection.hooked import call_trace
+from ..state import here, runtime
 from ..tensors import tensor_of
-from ..usage import Site, here
-from .arguments import packer, signature
-from .functions import call_trace, caught
 
 _MOST_SIGNATURES = 256
 _CALLS_THAT_TENSORFLOW_REMEMBERS = 10
 
 
-class _Route:
+class _Shortcut:
     """Takes the arguments' tensors to one trace, and its outputs back."""
 
     def __init__(self, trace: Any, given: list[Any], taken: list[Any]) -> None:
@@ -42,7 +47,7 @@ class _Route:
         return call_trace(trace, tensors, self._pack or trace.function_type.pack_output)
 
 
-def _route(function: Any, args: Any, kwargs: Any, tensors: list[Any]) -> _Route | None:
+def _shortcut(function: Any, args: Any, kwargs: Any, tensors: list[Any]) -> _Shortcut | None:
     """To the trace that the call just used, if that takes exactly `tensors` and always will."""
 
     def is_same(given: Any, taken: Any) -> bool:
@@ -54,12 +59,11 @@ def _route(function: Any, args: Any, kwargs: Any, tensors: list[Any]) -> _Route 
             np.array_equal(other, given) for other in others
         )
 
-    try:
+    # A release that looks traces up in another way keeps the long one.
+    with contained():
         trace, taken = compat.trace_of_call(function, args, kwargs) or (None, [])
         if trace is not None and len(taken) == len(tensors) and all(map(is_same, tensors, taken)):
-            return _Route(trace, tensors, taken)
-    except Exception:  # A release that looks traces up in another way keeps the long one.
-        pass
+            return _Shortcut(trace, tensors, taken)
     return None
 
 
@@ -67,27 +71,30 @@ def _noting_traces(call: Callable[..., Any], function: Any, args: Any, kwargs: A
     traces, start = function.experimental_get_tracing_count(), perf_counter()
     result = call(function, *args, **kwargs)
     if traces != function.experimental_get_tracing_count() and tf.executing_eagerly():
-        site = here.site or usage.site("function", getattr(function, "__name__", "function"))
+        site = running.site or usage.site("function", getattr(function, "__name__", "function"))
         site.traces += 1
         site.seconds_tracing += perf_counter() - start
     return result
 
 
-def install(config: Config) -> None:
-    compat.require("in_save_context", "trace_function", "dtype_number_of", "retracing_detector")
-    call = compat.Function.__call__
-    # For each function: how many traces it had, and the routes that were right then.
-    known: weakref.WeakKeyDictionary[Any, tuple[int, dict[Any, _Route | None]]]
+def _remembering(call: Callable[..., Any]) -> Callable[..., Any]:
+    # For each function: how many traces it had, and the shortcuts that were right then.
+    known: weakref.WeakKeyDictionary[Any, tuple[int, dict[Any, _Shortcut | None]]]
     known = weakref.WeakKeyDictionary()
 
+    @functools.wraps(call)
     def remembering_call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         tensors: list[Any] = []
         try:
-            usual = tf.executing_eagerly() and not (
-                here.plain
-                or compat.runs_eagerly(function)
-                or compat.strategies_of(compat.default_graph())
-                or compat.in_save_context()
+            usual = (
+                runtime.is_on
+                and tf.executing_eagerly()
+                and not (
+                    here.plain
+                    or compat.runs_eagerly(function)
+                    or compat.strategies_of(compat.default_graph())
+                    or compat.in_save_context()
+                )
             )
             key = signature((args, kwargs) if kwargs else args, tensors) if usual else None
             traces = function.experimental_get_tracing_count()
@@ -99,27 +106,45 @@ def install(config: Config) -> None:
         if remembered is None or remembered[0] != traces:
             # A new trace may fit better than a remembered one.
             remembered = known[function] = traces, {}
-        routes = remembered[1]
-        if route := routes.get(key):
-            if route.calls < _CALLS_THAT_TENSORFLOW_REMEMBERS:
+        shortcuts = remembered[1]
+        if shortcut := shortcuts.get(key):
+            if shortcut.calls < _CALLS_THAT_TENSORFLOW_REMEMBERS:
                 # Or TensorFlow would see only the calls that trace, and warn of them.
                 compat.retracing_detector.called_without_tracing(compat.detector_key_of(function))
-                route.calls += 1
-            if Site.measuring and not here.site and (found := caught.get(route.name)):
+                shortcut.calls += 1
+            if (
+                Site.measuring
+                and not running.site
+                and (found := runtime.functions.get(shortcut.name))
+            ):
                 if not found.site.gauge.wants_plain:
-                    return found.site.run(route, tensors, shapes=route)
+                    return found.site.run(shortcut, tensors, shapes=shortcut)
                 return found.site.run(
-                    lambda: call(function, *args, **kwargs) if here.plain else route(tensors),
-                    shapes=route,
+                    lambda: call(function, *args, **kwargs) if here.plain else shortcut(tensors),
+                    shapes=shortcut,
                 )
-            return route(tensors)
+            return shortcut(tensors)
         result = _noting_traces(call, function, args, kwargs)
         # One tensor in two places would hide a difference in their order.
-        is_new = key not in routes and len(set(map(id, tensors))) == len(tensors)
+        is_new = key not in shortcuts and len(set(map(id, tensors))) == len(tensors)
         if is_new and traces == function.experimental_get_tracing_count():
-            if len(routes) >= _MOST_SIGNATURES:
-                routes.clear()
-            routes[key] = _route(function, args, kwargs, tensors)
+            if len(shortcuts) >= _MOST_SIGNATURES:
+                shortcuts.clear()
+            shortcuts[key] = _shortcut(function, args, kwargs, tensors)
         return result
 
-    compat.Function.__call__ = remembering_call
+    return remembering_call
+
+
+def patches(config: Config) -> list[Patch]:
+    compat.require(
+        *(
+            "in_save_context",
+            "trace_function",
+            "dtype_number_of",
+            "retracing_detector",
+            "atomic_of",
+        ),
+        *("runs_eagerly", "strategies_of", "detector_key_of", "captures_of", "flat_call_of"),
+    )
+    return [Patch(compat.Function, "__call__", _remembering)]

@@ -1,13 +1,17 @@
 """Sees every eager op that writes a variable. Traced functions report their own writes."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 
-from .. import compat, usage, weights
+from ...patching import Patch
+from .. import compat
 from ..config import Config
 from ..graph.effects import Access, access_by
+from ..reporting import usage
+from ..state import runtime
 
 
 def _access_by_op(definition: Any) -> Access:
@@ -18,8 +22,8 @@ def _access_by_op(definition: Any) -> Access:
     return access_by(definition.name) if takes_handle else Access.READ
 
 
-def _watching(execute: Callable[..., Any], name_at: int) -> Callable[..., Any]:
-    known: dict[Any, Access] = {}
+def _watching(name_at: int, execute: Callable[..., Any]) -> Callable[..., Any]:
+    known, weights = dict[Any, Access](), runtime.weights
 
     def watched(*args: Any) -> Any:
         access = known.get(name := args[name_at])
@@ -45,11 +49,27 @@ def _watching(execute: Callable[..., Any], name_at: int) -> Callable[..., Any]:
     return watched
 
 
-def install(config: Config) -> None:
+def has_unseen_writers() -> bool:
+    """A dataset that was made before `enable()` may write variables at any time."""
+    context = compat.context.context()
+    names = context.list_function_names() if compat.has_run() else ()
+    pending = [name for name in names if "Dataset" in tf.compat.as_str(name)]
+    seen = set(pending)
+    while pending:
+        for node in context.get_function_def(pending.pop()).node_def:
+            if access_by(node.op) == Access.WRITE:
+                return True
+            called = {
+                x.name for value in node.attr.values() for x in (value.func, *value.list.func)
+            }
+            pending += called - seen - {""}
+            seen |= called
+    return False
+
+
+def patches(config: Config) -> list[Patch]:
     compat.require("text_of", "op_definition")
-    module = compat.pywrap_tfe
-    for name, wrapper in [
-        (n, _watching(getattr(module, n), at)) for n, at in compat.OP_ENTRIES.items()
-    ]:
-        setattr(module, name, wrapper)
-    weights.trust(True)
+    entries = compat.OP_ENTRIES.items()
+    return [
+        Patch(compat.pywrap_tfe, name, functools.partial(_watching, at)) for name, at in entries
+    ]

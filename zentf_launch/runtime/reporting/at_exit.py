@@ -7,13 +7,14 @@ import os
 import signal
 import sys
 import time
+from collections.abc import Callable
 from typing import Any
 
 from ..config import Config
 from ..events import log
-from ..usage import Site
 from .findings import report
 from .report import Report
+from .usage import Site
 
 
 def _write(found: Report, pattern: str, began: float) -> None:
@@ -27,12 +28,13 @@ def _write(found: Report, pattern: str, began: float) -> None:
         log.add("failed", "--report", f"cannot write {path}: {error.strerror}; name another file")
 
 
-def arrange(config: Config) -> None:
+def arrange(config: Config) -> Callable[[], None]:
+    """Returns what undoes it."""
     began = time.time()
 
     def finish() -> None:
         if config.amp and not log.has_lowered:
-            step = "call a model or a tf.function that has products or convolutions"
+            step = "call a model or a tf.function that has matmuls or convolutions"
             log.add("failed", "--amp", f"nothing ran in bf16; {step}")
         if config.report:
             _write(report(config), config.report, began)
@@ -53,3 +55,11 @@ def arrange(config: Config) -> None:
         if signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
             with contextlib.suppress(ValueError):  # Only the main thread may set a handler.
                 signal.signal(signal.SIGTERM, finish_and_die)
+
+    def cancel() -> None:
+        atexit.unregister(finish)
+        if signal.getsignal(signal.SIGTERM) is finish_and_die:
+            with contextlib.suppress(ValueError):
+                signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+    return cancel

@@ -6,10 +6,11 @@ import shlex
 import sys
 from collections.abc import Iterator
 
+from ...engine_table import ENGINES
 from ..config import Config
 from ..events import NOT_INSTALLED, log
-from ..usage import Outcome, Site, sites
 from .report import Report, Row
+from .usage import Outcome, Site, sites
 
 _MOST_ROWS = 40
 _HOT_SECONDS, _HOT_SECONDS_OF_ONE_CALL = 0.02, 0.5
@@ -21,14 +22,22 @@ def _main_outcome(site: Site) -> Outcome:
     return max(site.outcomes, key=lambda each: each.seconds, default=Outcome())
 
 
+def _has_left_tensorflow(outcome: Outcome) -> bool:
+    return any(row.name == outcome.engine for row in ENGINES)
+
+
 def _notes(outcome: Outcome, *kinds: str) -> list[str]:
     return [text for text, kind in list(outcome.notes.items()) if kind in kinds]
 
 
 def _reason(site: Site, outcome: Outcome) -> str:
-    if outcome.engine in ("openvino", "xla") or site.reason:
+    if _has_left_tensorflow(outcome) or site.reason:
         return site.reason or "".join(_notes(outcome, "kept")[-1:])
     notes = _notes(outcome, "refused", "wrong", "kept", "lost", "expired", "failed")
+    if any(
+        text.startswith(f"{row.name} ") for text in _notes(outcome, "kept")[-1:] for row in ENGINES
+    ):
+        notes.append("TensorFlow ran the latest calls")
     return "; ".join(notes) or "it has not run for long enough to pay for a build on another engine"
 
 
@@ -65,9 +74,9 @@ def _advice(site: Site, config: Config) -> Iterator[str]:
         )
     if outcome.seconds < _SECONDS_WORTH_A_HINT:
         return
-    if config.fast_bf16 and not config.amp and outcome.mostly_products:
-        yield "is mostly products, and this CPU has bf16: try --amp, at lower precision"
-    if outcome.engine not in ("openvino", "xla"):
+    if config.fast_bf16 and not config.amp and outcome.mostly_matmuls:
+        yield "is mostly matmuls, and this CPU has bf16: try --amp, at lower precision"
+    if not _has_left_tensorflow(outcome):
         # An op whose only line is the call itself was made by a library, not by the user.
         located = (text for text in _notes(outcome, "refused") if re.search(r":\d+\)$", text))
         for note in [text for text in located if not text.endswith(f"({site.where})")][:1]:
@@ -76,9 +85,11 @@ def _advice(site: Site, config: Config) -> Iterator[str]:
 
 def _general_hints(config: Config, hot: list[Site]) -> Iterator[str]:
     outcomes = [each for each in map(_main_outcome, hot) if each.seconds >= _SECONDS_WORTH_A_HINT]
-    if any(NOT_INSTALLED in text for each in outcomes for text in _notes(each, "refused")):
-        command = shlex.join([sys.executable, "-m", "pip", "install", "openvino"])
-        yield f"OpenVINO is not installed, and is often the fastest engine: run {command}"
+    refusals = {text for each in outcomes for text in _notes(each, "refused")}
+    for row in ENGINES:
+        if row.package and f"not on {row.name}: {NOT_INSTALLED}" in refusals:
+            command = shlex.join([sys.executable, "-m", "pip", "install", row.package])
+            yield f"{row.title} is not installed, and is often the fastest engine: run {command}"
     yield from (str(event) for event in log if event.subject.startswith("the hook on"))
 
 

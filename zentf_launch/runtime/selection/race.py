@@ -5,8 +5,6 @@ import statistics
 import threading
 from collections.abc import Callable
 
-# A challenger must be this much faster, so that noise alone does not crown it.
-_MARGIN = 0.97
 _FEWEST_ROUNDS, _USUAL_ROUNDS, _MOST_ROUNDS = 2, 7, 100
 _FEWEST_UNEVEN_ROUNDS, _ROUNDS_FOR_A_SMALL_GAP = 5, 4
 _ENOUGH_SECONDS = 0.25
@@ -22,8 +20,8 @@ class Race:
     calls overlap, a call's own time is mostly waiting, so a turn measures throughput.
     """
 
-    def __init__(self, clock: Callable[[], float]) -> None:
-        self._clock, self._lock = clock, threading.Lock()
+    def __init__(self, clock: Callable[[], float], needed_speed_up: float) -> None:
+        self._clock, self._lock, self._needed = clock, threading.Lock(), needed_speed_up
         self._challenging, self._running, self._last = True, 0, clock()
         self._first: tuple[float, bool] | None = None
         self._ratios: list[float] = []
@@ -76,6 +74,10 @@ class Race:
         self._new_turn()
 
     @property
+    def ratios(self) -> tuple[float, ...]:
+        return tuple(self._ratios)
+
+    @property
     def speed_up(self) -> float:
         return 1 / max(statistics.median(self._ratios), 1e-9)
 
@@ -90,4 +92,4 @@ class Race:
         enough = len(ratios) >= _MOST_ROUNDS or (
             len(ratios) >= usual and self._seconds > _ENOUGH_SECONDS
         )
-        return statistics.median(ratios) < _MARGIN if plain_to_see or enough else None
+        return self.speed_up > self._needed if plain_to_see or enough else None

@@ -1,66 +1,79 @@
-"""One build on its way to a race."""
+"""One variant on its way from a plan to a verdict."""
 
 from collections.abc import Sequence
-from typing import Any
+from time import perf_counter
+from typing import NamedTuple
 
 import tensorflow as tf
 
-from ..engines.contract import Executable, Refusal
-from ..graph.editable import Graph
-from ..graph.traced import Traced
-from . import verify
-from .candidate import Candidate, Shapes
+from ..engines.contract import Refusal
+from ..events import brief
+from ..guards import Guard
+from ..sizes import Sizes
+from ..worker import Job
+from . import policy
+from .dispatch import Entry
+from .policy import Build
 from .race import Race
-from .schedule import Prospect
-
-# A guard may decline the very call that was to verify a build.
-_MOST_VERIFICATIONS = 8
-
-
-class Wrong(Exception):
-    """The message says by how much."""
+from .target import Sample, Target
+from .verdicts import Outcome
+from .verify import Wrong
 
 
-def _fix_shapes(graph: Graph, args: Sequence[Any], positions: Sequence[int]) -> None:
-    for at in positions:
-        node = graph.nodes[graph.args[at]]
-        node.proto.attr["shape"].shape.CopyFrom(args[at].shape.as_proto())
-        node.tensors = [tf.TensorSpec(args[at].shape, args[at].dtype)]
+class Attempt(NamedTuple):
+    """What a job returns: the build, and what one verification made of it and of the default."""
+
+    entry: Entry | None
+    build_seconds: float
+    is_verified: bool
+    error: Exception | None
+    # None if the default was not compared.
+    default_error: Wrong | bool | None
+
+
+def attempt(
+    target: Target, build: Build, entry: Entry | None, default: Entry | None, sample: Sample
+) -> Attempt:
+    """Changes nothing of the controller's, so it can run on the build thread."""
+    default_error: Wrong | bool | None = None
+    try:
+        default_error = False if default and target.verify(default, sample) else None
+    except Wrong as wrong:
+        default_error = wrong
+    start, seconds = perf_counter(), 0.0
+    try:
+        entry = entry or target.build(build.plan, build.variant, sample)
+        seconds = perf_counter() - start
+        return Attempt(entry, seconds, target.verify(entry, sample), None, default_error)
+    except Exception as error:
+        return Attempt(entry, seconds, False, error, default_error)
+
+
+def finding_of(error: Exception) -> tuple[Outcome, str]:
+    if isinstance(error, Wrong):
+        return "wrong", str(error)
+    if isinstance(error, Refusal):
+        return "postponed" if error.may_pass else "refused", str(error)
+    return "refused" if isinstance(error, tf.errors.OpError) else "failed", brief(error)
 
 
 class Trial:
-    def __init__(self, traced: Traced, prospect: Prospect, shapes: Shapes, spent: float) -> None:
-        self._traced, self.prospect, self.shapes, self.began = traced, prospect, shapes, spent
-        self.held = prospect.held
-        self.candidate: Candidate | None = None
+    """The controller's notes on the one variant that it is trying."""
+
+    def __init__(self, build: Build, guards: Sequence[Guard], began: float) -> None:
+        self.build, self.guards, self.began = build, guards, began
+        self.job: Job[Attempt] | None = None
+        # Of the call that the job was given.
+        self.sizes: Sizes = ()
+        self.entry: Entry | None = None
         self.race: Race | None = None
-        self._verifications = 0
+        self.build_seconds: float | None = None
+        self._samples = self._wrong = 0
 
-    def covers(self, shapes: Shapes) -> bool:
-        return self.shapes is None or self.shapes == shapes
-
-    def snapshot(self, args: Sequence[Any], results: list[Any] | None = None) -> verify.Snapshot:
-        """Held weights need no copy: a write to one ends the trial anyway."""
-        held = set(self.prospect.holds)
-        variables = {at: spec for at, spec in self._traced.variables.items() if at not in held}
-        return verify.Snapshot(args, variables, results)
-
-    def build(self, snapshot: verify.Snapshot) -> None:
-        if self.candidate is None:
-            graph, args, engine = self._traced.graph(), snapshot.args(), self.prospect.engine
-            graph.fixed = {graph.args[at] for at in self.prospect.holds}
-            if self.shapes is not None:
-                _fix_shapes(graph, args, self._traced.open_shapes)
-            self.candidate = Candidate(engine, engine.build(graph, args), self.shapes, self.held)
-
-    def verify(self, snapshot: verify.Snapshot, reference: Executable, precision: str) -> bool:
-        """False if it needs another call's arguments. Raises `Wrong` or `Refusal`."""
-        assert self.candidate
-        written = self._traced.written
-        error = verify.error_of(self.candidate.executable, reference, snapshot, written, precision)
-        self._verifications += 1
-        if error is None and self._verifications >= _MOST_VERIFICATIONS:
-            raise Refusal("its guards decline every call")
-        if error is not None and (complaint := verify.complaint(error, precision)):
-            raise Wrong(complaint)
-        return error is not None
+    def deserves_another_sample(self, error: Exception | None) -> bool:
+        """After one that did not verify it."""
+        self._samples += 1
+        self._wrong += isinstance(error, Wrong)
+        may_pass = error is None or isinstance(error, Wrong)
+        is_open = self._wrong < self.build.variant.precision.samples
+        return may_pass and is_open and self._samples < policy.MOST_VERIFICATIONS

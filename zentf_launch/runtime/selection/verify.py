@@ -1,56 +1,69 @@
-"""Compares a new executable with TensorFlow, on the program's own arguments."""
+"""Compares an executable with the graph that the program traced, on the program's own arguments."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+import statistics
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from .. import compat
+from ..engines import inner_sizes
 from ..engines.contract import Executable
+from ..precision import Precision
 
-# Relative to a tensor's largest value.
-_TOLERANCES = {"fp32": 2e-4, "bf16": 0.15}
-# A gradient that should be zero is pure rounding, so small tensors are judged beside the largest.
-_FLOOR_OF_RESULTS, _FLOOR_OF_VARIABLES = 0.005, 0.02
-# An optimizer divides small gradients by their own size.
-_SLACK_OF_VARIABLES = 5
-_MOST_LABELS_CHANGED_BY_BF16 = 0.25
+# A gradient that should be zero is pure rounding, so small tensors are judged beside the others.
+_FLOOR_OF_RESULTS, _FLOOR_OF_UPDATES = 0.005, 0.001
+# An update may be off by this many times what TensorFlow's own moves when its inputs are rounded.
+_TIMES_THE_NOISE = 4
+# The program itself chose a coarser or a finer type.
+_TOLERANCE_SCALES = {tf.bfloat16: 200, tf.float16: 50, tf.float64: 1e-5}
+_EPSILONS = {tf.bfloat16: 2**-7, tf.float16: 2**-10, tf.float64: 2**-52}
+
+
+class Wrong(Exception):
+    """A build's answer is not TensorFlow's. The message says by how much."""
+
+
+class _Inconclusive(Exception):
+    """The reference raised an error or the build declined, so this call shows nothing."""
 
 
 class Snapshot:
-    """One call's arguments, with what its variables held."""
+    """One call's arguments, with what its variables held.
+
+    The `frozen` variables are read only when needed: a write to one ends the trial anyway.
+    """
 
     def __init__(
-        self,
-        args: Sequence[Any],
-        variables: Mapping[int, Any],
-        results: Sequence[Any] | None = None,
+        self, args: Sequence[Any], variables: Mapping[int, Any], frozen: Collection[int] = ()
     ) -> None:
-        """`results` are TensorFlow's, where the call has run already and has changed nothing."""
-        self._args, self.results = list(args), results and list(results)
-        self._values = {at: _read(args[at], held.dtype) for at, held in variables.items()}
+        self._args, self._variables = list(args), variables
+        self._values = {at: self._read(args, at) for at in variables if at not in frozen}
 
-    def args(self) -> list[Any]:
+    def _read(self, args: Sequence[Any], at: int) -> Any:
+        return tf.raw_ops.ReadVariableOp(resource=args[at], dtype=self._variables[at].dtype)
+
+    def args(self, edit: Callable[[Any], Any] = lambda x: x, *, frozen: bool = False) -> list[Any]:
         """With new variables. They share memory with the program's until either is written."""
-        copies = list(self._args)
-        for at, value in self._values.items():
+        copies = list(map(edit, self._args))
+        for at in self._variables if frozen else self._values:
+            value = edit(self._values[at] if at in self._values else self._read(self._args, at))
             copies[at] = tf.raw_ops.VarHandleOp(
                 dtype=value.dtype, shape=value.shape, shared_name=compat.context.anonymous_name()
             )
             tf.raw_ops.AssignVariableOp(resource=copies[at], value=value)
         return copies
 
+    def values(self, args: Sequence[Any], places: Iterable[int]) -> list[Any]:
+        return [self._read(args, at) for at in places]
+
     def run(self, executable: Executable, written: Iterable[int]) -> tuple[Any, list[Any]]:
         """The results, and the values that the written variables were left with."""
         args = self.args()
-        outputs = executable(args)
-        return outputs, [_read(args[at], self._values[at].dtype) for at in written]
-
-
-def _read(handle: Any, dtype: Any) -> Any:
-    return tf.raw_ops.ReadVariableOp(resource=handle, dtype=dtype)
+        return executable(args), self.values(args, written)
 
 
 def _array(tensor: Any) -> Any:
@@ -68,65 +81,133 @@ def _largest(array: Any) -> float:
     return float(np.abs(array).max(initial=0, where=np.isfinite(array)))
 
 
-def _error(found: Any, wanted: Any, floor: float, precision: str) -> float:
+def _finite_parts(found: Any, wanted: Any, label_tolerance: float) -> tuple[Any, Any] | None:
+    """As arrays, with zero for what is not finite. None for integers, which are compared here."""
     if found.dtype != wanted.dtype or found.shape != wanted.shape:
-        return math.inf
+        raise Wrong("its answer differs in shape or type")
     a, b = _array(found), _array(wanted)
     if b.dtype.kind not in "fc":
-        changed = float(np.mean(a != b)) if b.size else 0
-        flips = precision == "bf16" and changed <= max(
-            _MOST_LABELS_CHANGED_BY_BF16, 1 / (b.size or 1)
-        )
-        return 0 if flips or not changed else math.inf
-    finite = np.isfinite(b)
+        if b.size and np.mean(a != b) > label_tolerance:
+            raise Wrong("its answer differs in its integers")
+        return None
+    if (finite := np.isfinite(b)).all() and np.isfinite(a).all():
+        return a, b
     if not np.array_equal(np.isfinite(a), finite) or not np.array_equal(
         a[~finite], b[~finite], equal_nan=True
     ):
-        return math.inf
-    with np.errstate(all="ignore"):
-        difference = _largest(np.asarray(a - b))
-    # The program itself chose a coarser or a finer type.
-    scale = {tf.bfloat16: 200, tf.float16: 50, tf.float64: 1e-5}.get(wanted.dtype, 1)
-    return difference / max(_largest(b), floor, 1e-30) / (scale if precision == "fp32" else 1)
+        raise Wrong("its answer differs in its non-finite values")
+    return np.where(finite, a, 0), np.where(finite, b, 0)
 
 
-def _worst(found: Sequence[Any], wanted: Sequence[Any], floor: float, precision: str) -> float:
+def compare_results(found: Sequence[Any], wanted: Sequence[Any], precision: Precision) -> None:
+    """Raises `Wrong`."""
     if len(found) != len(wanted):
-        return math.inf
-    floor *= min(1, max((_largest(_array(each)) for each in wanted), default=0))
-    errors = (_error(a, b, floor, precision) for a, b in zip(found, wanted, strict=True))
-    return max(errors, default=0)
+        raise Wrong("it gives another number of results")
+    with np.errstate(all="ignore"):
+        floor = _FLOOR_OF_RESULTS * min(1, max((_largest(_array(x)) for x in wanted), default=0))
+        for ours, theirs in zip(found, wanted, strict=True):
+            if parts := _finite_parts(ours, theirs, precision.label_tolerance):
+                scale = 1 if precision.is_lowered else _TOLERANCE_SCALES.get(theirs.dtype, 1)
+                error = _largest(parts[0] - parts[1]) / max(_largest(parts[1]), floor, 1e-30)
+                if error > scale * precision.tolerance:
+                    raise Wrong(f"its answer is off by {error:.1e} of the largest value")
 
 
-def error_of(
-    executable: Executable,
-    reference: Executable,
-    snapshot: Snapshot,
-    written: Sequence[int],
-    precision: str,
-) -> float | None:
-    """The largest relative error, or None if these arguments can show nothing."""
-    try:
-        known = snapshot.results
-        wanted, wanted_state = (known, []) if known else snapshot.run(reference, written)
-        found, state = snapshot.run(executable, written)
-    except tf.errors.OpError:
-        return None
-    if found is None or wanted is None:
-        return None
-    return max(
-        _worst(found, wanted, _FLOOR_OF_RESULTS, precision),
-        _worst(state, wanted_state, _FLOOR_OF_VARIABLES, precision) / _SLACK_OF_VARIABLES,
-    )
+def _size(array: Any) -> float:
+    """The root of the mean square."""
+    if not (largest := _largest(np.asarray(array))):
+        return 0.0
+    return largest * math.sqrt(np.mean(np.square(np.abs(array) / largest)))
 
 
-def complaint_about(found: Sequence[Any], wanted: Sequence[Any], precision: str) -> str | None:
-    return complaint(_worst(found, wanted, _FLOOR_OF_RESULTS, precision), precision)
+def _update(before: Any, after: Any) -> Any:
+    a, b = _array(before), _array(after)
+    if b.dtype.kind not in "fc":
+        return np.zeros(())
+    return np.nan_to_num(b - a if a.shape == b.shape else b, posinf=0, neginf=0)
 
 
-def complaint(error: float, precision: str) -> str | None:
-    if error <= _TOLERANCES[precision]:
-        return None
-    if error == math.inf:
-        return "its answer differs in shape, type, integers or non-finite values"
-    return f"its answer is off by {error:.1e} of the largest value"
+def compare_updates(
+    before: Sequence[Any],
+    found: Sequence[Any],
+    wanted: Sequence[Any],
+    precision: Precision,
+    noise: Callable[[], Sequence[float]],
+) -> None:
+    """A step changes a weight by little, so it is the change that must be right. Raises `Wrong`."""
+    with np.errstate(all="ignore"):
+        sizes = [_size(_update(*pair)) for pair in zip(before, wanted, strict=True)]
+        floor = _FLOOR_OF_UPDATES * statistics.median_low([x for x in sizes if x] or [0])
+        for at, (ours, theirs) in enumerate(zip(found, wanted, strict=True)):
+            if not (parts := _finite_parts(ours, theirs, 0)):
+                continue
+            rounding = _EPSILONS.get(theirs.dtype, 2**-23) * _size(parts[1])
+            allowed = precision.update_tolerance * sizes[at] + rounding + floor
+            error = _size(parts[0] - parts[1])
+            if error > allowed and error > allowed + _TIMES_THE_NOISE * noise()[at]:
+                share = error / max(sizes[at], 1e-30)
+                raise Wrong(f"its update of a variable is off by {share:.1e} of that update")
+
+
+class Comparison:
+    """A sample of a traced function's call. The reference runs on it at most once."""
+
+    is_complete = True
+
+    def __init__(
+        self, snapshot: Snapshot, reference: Executable, written: Sequence[int], outputs: Any = None
+    ) -> None:
+        """`outputs` are the reference's, if it has just run this call and written nothing."""
+        self.snapshot, self.outputs = snapshot, outputs
+        self._reference, self._written = reference, written
+
+    def _run_reference(self, edit: Callable[[Any], Any] = lambda x: x) -> tuple[Any, Any, Any]:
+        # On copies of all variables: a gather would slow down the program's own for good.
+        args = self.snapshot.args(edit, frozen=True)
+        before = self.snapshot.values(args, self._written)
+        return self._reference(args), before, self.snapshot.values(args, self._written)
+
+    @cached_property
+    def _wanted(self) -> tuple[Any, Any, Any]:
+        try:
+            return self._run_reference() if self.outputs is None else (self.outputs, [], [])
+        except tf.errors.OpError:
+            return None, None, None
+
+    def _noise(self, precision: Precision) -> list[float]:
+        """An optimizer divides a gradient by its own size, so one that should be zero is random."""
+        signs = np.random.default_rng(0)
+
+        def rounded(x: Any) -> Any:
+            if not x.dtype.is_floating:
+                return x
+            nudges = precision.epsilon * signs.integers(-1, 2, x.shape, np.int8).astype("float32")
+            return x + x * tf.cast(nudges, x.dtype)
+
+        _, *usual = self._wanted
+        _, *moved = self._run_reference(rounded)
+        return [
+            _size(_update(a, b) - _update(c, d)) for a, b, c, d in zip(*usual, *moved, strict=True)
+        ]
+
+    def verify(self, executable: Executable, precision: Precision) -> bool:
+        """False if this call can show nothing. Raises `Wrong`."""
+        wanted, before, after = self._wanted
+        noise: list[float] = []
+
+        def measured_noise() -> list[float]:
+            noise[:] = noise or self._noise(precision)
+            return noise
+
+        try:
+            with inner_sizes.admitted_on_success():
+                found, state = (
+                    (None, []) if wanted is None else self.snapshot.run(executable, self._written)
+                )
+                if found is None:
+                    raise _Inconclusive
+                compare_results(found, wanted, precision)
+                compare_updates(before, state, after, precision, measured_noise)
+        except (_Inconclusive, tf.errors.OpError):
+            return False
+        return True

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from ... import compat
+from ...interrupts import raise_if_interrupt
 from ...tensors import tensor_of
 from ..partial import note_declined
 from . import library
 from .lowering import Model
-from .ops import LARGEST_FLOAT, LARGEST_INTEGER, TAME
+from .ops import BOUNDED, LARGEST_FLOAT, LARGEST_INTEGER
 
 # Below this size, Python's own minimum is quicker than NumPy's.
 _FEW = 48
@@ -25,7 +26,7 @@ def is_narrow(array: Any) -> bool:
     return bool(array.min() > -LARGEST_INTEGER and array.max() < LARGEST_INTEGER)
 
 
-def _is_tame(array: Any) -> bool:
+def _is_bounded(array: Any) -> bool:
     if array.size <= _SHORT:
         return bool(float(np.vdot(array, array)) < LARGEST_FLOAT**2)
     return bool(array.min() > -LARGEST_FLOAT and array.max() < LARGEST_FLOAT)
@@ -41,10 +42,11 @@ class _Request:
 
 
 class Compiled:
+    """A compiled model, with one request for each thread that is calling it."""
+
     def __init__(self, name: str, model: Model, settings: dict[str, Any]) -> None:
         self._name, self._takes, self._failures = name, model.takes, model.failures
         self._weights = model.weights
-        self.weight_bytes = sum(weight.nbytes for weight in model.weights)
         self.compiled = library.core().compile_model(model.model, "CPU", settings)
         self._idle = [_Request(self.compiled)]
         library.keep_from_child(self)
@@ -61,13 +63,13 @@ class Compiled:
                 return "a tensor is empty"
             if kind == "i" and not is_narrow(value):
                 return "an integer is too wide for OpenVINO"
-            if kind == "f" and not _is_tame(value):
-                return TAME.failure
+            if kind == "f" and not _is_bounded(value):
+                return BOUNDED.failure
             own.arrays[at][...] = value
         # These are views of memory that the next call overwrites.
         arrays = list(own.request.infer({}, True, False).values())
-        if self._failures and not all((verdicts := arrays.pop()).tolist()):
-            return self._failures[int(verdicts.argmin())]
+        if self._failures and not all((passed := arrays.pop()).tolist()):
+            return self._failures[int(passed.argmin())]
         return list(map(tensor_of, arrays))
 
     def __call__(self, args: Sequence[Any]) -> list[Any] | None:
@@ -79,7 +81,8 @@ class Compiled:
             own = _Request(self.compiled)
         try:
             outputs = self._run(own, args)
-        except RuntimeError:
+        except RuntimeError as error:
+            raise_if_interrupt(error)
             # Such as shapes that do not fit, for which TensorFlow has its own error.
             outputs = "OpenVINO failed"
         else:

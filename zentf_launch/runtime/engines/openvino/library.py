@@ -14,6 +14,7 @@ from functools import cache
 from typing import Any
 
 from ... import exits
+from ...state import runtime
 
 _MODULE = "openvino._pyopenvino"
 # Whatever holds OpenVINO's threads.
@@ -63,8 +64,7 @@ def _abandon_after_fork() -> None:
 
 @cache
 def module() -> Any:
-    if hasattr(os, "register_at_fork"):
-        os.register_at_fork(after_in_child=_abandon_after_fork)
+    runtime.after_fork["openvino"] = _abandon_after_fork
     if "openvino" in sys.modules:
         return importlib.import_module(_MODULE)
     loaded = importlib.util.module_from_spec(_spec())

@@ -8,10 +8,10 @@ import tensorflow as tf
 
 from ...graph import analysis
 from ...graph.editable import Graph, Ref
-from ...graph.passes import guards
+from ...graph.passes import checks
 from ..contract import Refusal
 from . import library
-from .ops import GUARDS, LARGEST_FLOAT, LARGEST_INTEGER, LOSE_NAN, NO_NAN
+from .ops import CHECKS, LARGEST_FLOAT, LARGEST_INTEGER, LOSE_NAN, NO_NAN
 from .vetting import inputs_of
 
 
@@ -40,7 +40,7 @@ def _weights(graph: Graph, args: Sequence[Any]) -> dict[str, Any]:
     """Each variable becomes a plain input, whose value is returned."""
     found = {}
     for name, handle in zip(graph.args, args, strict=True):
-        if name in graph.fixed:
+        if name in graph.frozen:
             value = tf.raw_ops.ReadVariableOp(resource=handle, dtype=graph.variables[name].dtype)
             found[name] = array = np.asarray(_Shared(value))
             limit = LARGEST_FLOAT if value.dtype.is_floating else LARGEST_INTEGER
@@ -66,7 +66,7 @@ def _conditions(graph: Graph) -> list[tuple[str, Ref]]:
     above_zero = analysis.positive(graph)
 
     def is_safe(name: str) -> bool:
-        """A needless guard is one more reader of a tensor, which keeps patterns from fusing."""
+        """A needless check is one more reader of a tensor, which keeps patterns from fusing."""
         node = graph.nodes[name]
         if node.op == "Pow":
             exponent = graph.value(node.inputs[1])
@@ -74,18 +74,18 @@ def _conditions(graph: Graph) -> list[tuple[str, Ref]]:
         return node.op in analysis.EDGES and node.inputs[analysis.EDGES[node.op]][0] in above_zero
 
     nodes = [node for name, node in graph.nodes.items() if not is_safe(name)]
-    tests = guards.conditions(graph, nodes, GUARDS)
+    tests = checks.conditions(graph, nodes, CHECKS)
     floats = (node for node in nodes if node.op == "Const" and node.tensors[0].dtype.is_floating)
-    wild = (n.name for n in floats if not np.isfinite(graph.value((n.name, 0))).all())
-    reached = graph.descendants(wild, lambda node: False)
+    non_finite = (n.name for n in floats if not np.isfinite(graph.value((n.name, 0))).all())
+    reached = graph.descendants(non_finite, lambda node: False)
     if any(node.name in reached for node in graph.find(*analysis.CONVOLUTIONS)):
         raise Refusal("a convolution takes a constant that is NaN or infinite")
     for node in nodes:
         if node.name in reached and node.op in LOSE_NAN:
             for at, ref in enumerate(node.inputs):
                 if ref[0] in reached:
-                    guard = NO_NAN._replace(operands=(at,))
-                    tests.append((guard.failure, guards.condition(graph, node, guard)))
+                    check = NO_NAN._replace(operands=(at,))
+                    tests.append((check.failure, checks.condition(graph, node, check)))
     return tests
 
 
@@ -123,7 +123,7 @@ def _graph_def(graph: Graph) -> Any:
 
 def lowered(graph: Graph, args: Sequence[Any]) -> Model:
     openvino, weights = library.module(), _weights(graph, args)
-    failures = guards.add_verdict(graph, _conditions(graph))
+    failures = checks.add_check_results(graph, _conditions(graph))
     model = library.converted(_graph_def(graph))
     parameters = {
         name.removesuffix(":0"): each

@@ -5,8 +5,8 @@ from typing import Any
 import tensorflow as tf
 
 from ...graph.analysis import names
-from ...graph.passes import guards
-from ...graph.passes.guards import RESULT, Guard
+from ...graph.passes import checks
+from ...graph.passes.checks import RESULT, Check
 from ..tables import table
 
 # OpenVINO holds int64 in 32 bits, and does some integer arithmetic in floats. Sums of a few
@@ -51,28 +51,28 @@ LOSE_NAN = names("""
     Tanh Softmax LogSoftmax Greater GreaterEqual Less LessEqual Equal NotEqual""")
 
 
-def _is_tame(x: Any) -> Any:
+def _is_bounded(x: Any) -> Any:
     if x.dtype.is_floating:
         return tf.reduce_sum(tf.abs(x)) < LARGEST_FLOAT
     return tf.reduce_all((x > -LARGEST_INTEGER) & (x < LARGEST_INTEGER))
 
 
-TAME = Guard("a value is NaN, infinite or huge", (RESULT,), _is_tame)
-NO_NAN = guards.no_nan(0)
-_POSITIVE = Guard(TAME.failure, (0,), lambda x: tf.reduce_all(x > 1e-30))
-_DIVISOR = Guard("a divisor is zero", (1,), lambda y: tf.reduce_all(tf.abs(y) > 0))
-_INTEGER_SUM = TAME._replace(applies=lambda operand, result: operand.is_integer)
+BOUNDED = Check("a value is NaN, infinite or huge", (RESULT,), _is_bounded)
+NO_NAN = checks.no_nan(0)
+_POSITIVE = Check(BOUNDED.failure, (0,), lambda x: tf.reduce_all(x > 1e-30))
+_DIVISOR = Check("a divisor is zero", (1,), lambda y: tf.reduce_all(tf.abs(y) > 0))
+_INTEGER_SUM = BOUNDED._replace(applies=lambda operand, result: operand.is_integer)
 # A NaN or an infinity is caught where it arises, as later ops may hide it.
-GUARDS = guards.COMMON | {
-    **dict.fromkeys(("RealDiv", "Reciprocal", "Pow"), TAME),
+CHECKS = checks.COMMON | {
+    **dict.fromkeys(("RealDiv", "Reciprocal", "Pow"), BOUNDED),
     **dict.fromkeys(("Rsqrt", "Log"), _POSITIVE),
     **dict.fromkeys(("FloorDiv", "FloorMod"), _DIVISOR),
     **dict.fromkeys(("Sum", "Cumsum"), _INTEGER_SUM),
-    "Sqrt": Guard(TAME.failure, (0,), lambda x: tf.reduce_all(x >= 0)),
-    "Exp": Guard(TAME.failure, (0,), lambda x: tf.reduce_all(x < 27.0)),
+    "Sqrt": Check(BOUNDED.failure, (0,), lambda x: tf.reduce_all(x >= 0)),
+    "Exp": Check(BOUNDED.failure, (0,), lambda x: tf.reduce_all(x < 27.0)),
     **dict.fromkeys(
-        ("Sin", "Cos"), Guard(TAME.failure, (0,), lambda x: tf.reduce_all(abs(x) < 1e4))
+        ("Sin", "Cos"), Check(BOUNDED.failure, (0,), lambda x: tf.reduce_all(abs(x) < 1e4))
     ),
-    "Prod": TAME,
-    "Cast": guards.cast_guard(LARGEST_INTEGER),
+    "Prod": BOUNDED,
+    "Cast": checks.cast_check(LARGEST_INTEGER),
 }

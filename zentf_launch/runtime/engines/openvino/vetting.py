@@ -7,16 +7,16 @@ import tensorflow as tf
 
 from ...graph import analysis
 from ...graph.editable import Graph, Node
-from ...graph.passes import guards, mixed_precision
+from ...graph.passes import checks, mixed_precision
 from ..tables import missing
 from .ops import LARGEST_INTEGER, ONLY_ON_SIZES, OPS
 
-# After the last product OpenVINO keeps fp32, so these may follow it in a bf16 body.
+# After the last matmul OpenVINO keeps fp32, so these may follow it in a bf16 body.
 _TAIL = analysis.names("BiasAdd AddV2 Identity Reshape Relu Tanh Sigmoid Softmax")
 
 
 def inputs_of(graph: Graph) -> list[str]:
-    return [name for name in graph.args if name not in graph.fixed]
+    return [name for name in graph.args if name not in graph.frozen]
 
 
 def _differs(node: Node) -> bool:
@@ -36,7 +36,7 @@ def _obstacle(graph: Graph, node: Node, varying: set[str]) -> str | None:
     for ref in node.inputs:
         spec = graph.spec(ref)
         if spec.dtype == tf.resource:
-            if ref[0] not in graph.fixed:
+            if ref[0] not in graph.frozen:
                 return "it reads a variable that may change"
         elif spec.shape.rank is None or 0 in spec.shape:
             return f"{node.op} takes a tensor that is empty or of unknown rank"
@@ -71,7 +71,7 @@ def _wide(graph: Graph, sources: Collection[str]) -> set[str]:
 def _rounding_matters(graph: Graph, varying: set[str]) -> set[str]:
     """OpenVINO fuses and reorders arithmetic, and cannot be told not to."""
     above_zero = analysis.positive(graph)
-    # Only a difference can land on zero by rounding, and the guards catch what goes below.
+    # Only a difference can land on zero by rounding, and the checks catch what goes below.
     edges = [
         ref
         for ref in analysis.edge_inputs(graph)
@@ -114,12 +114,12 @@ def obstacles(graph: Graph, wide_inputs: Collection[str], bf16: bool) -> dict[st
     for name in _must_stay_fp32(graph, varying) if bf16 else ():
         found[name] = f"{graph.nodes[name].op} must stay in fp32"
     for name, node in graph.nodes.items():
-        if name in graph.args or node.op == "Const" or guards.is_assertion(node):
+        if name in graph.args or node.op == "Const" or checks.is_assertion(node):
             found.pop(name, None)
         elif reason := _obstacle(graph, node, varying):
             found[name] = reason
     # What follows a trained weight is training, for which OpenVINO is no faster.
-    changing = [name for name in graph.variables if name not in graph.fixed]
+    changing = [name for name in graph.variables if name not in graph.frozen]
     for name in graph.descendants(changing, lambda node: False) - set(changing):
         found.setdefault(name, "it uses weights that change")
     return found

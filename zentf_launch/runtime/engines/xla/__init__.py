@@ -6,17 +6,23 @@ from typing import Any
 import tensorflow as tf
 
 from ... import compat
-from ...config import Config
 from ...events import brief, log, subject_of
-from ...graph import analysis, effects, split
+from ...graph import analysis, costs, effects, split
 from ...graph.editable import Graph, Ref
 from ...graph.emit import Registered
-from ...graph.passes import guards, mixed_precision
-from ..contract import Executable, Refusal
-from ..partial import PartialEngine, build_around, main_obstacle, note_declined
+from ...graph.passes import checks, mixed_precision
+from ...memory import Memory
+from ...precision import Precision
+from ...state import runtime
+from ..contract import Executable, Plan, Refusal, Request
+from ..partial import PartialEngine, main_obstacle, note_declined
 from . import repairs, vetting
 from .invariants import Invariants
-from .ops import GUARDS, ROW_LOOKUP
+from .ops import CHECKS, ROW_LOOKUP
+
+# The compiler's code and heap, and the stacks of the dozen threads that it starts.
+_FIRST_MEMORY = Memory(130e6, 350e6)
+_BYTES_FOR_EACH_NODE = 60e3
 
 
 def _row(x: Any, at: Any) -> Any:
@@ -24,27 +30,29 @@ def _row(x: Any, at: Any) -> Any:
 
 
 def _gather_rows(graph: Graph) -> list[tuple[str, Ref]]:
-    """XLA would compile `x[i]` again for each index. Returns the guards."""
+    """XLA would compile `x[i]` again for each index. Returns the checks."""
     varying, tests = analysis.varying(graph, graph.args), []
     for node in graph.find("StridedSlice"):
         if node.inputs[1][0] in varying and vetting.is_row_lookup(graph, node):
-            tests.append((ROW_LOOKUP.failure, guards.condition(graph, node, ROW_LOOKUP)))
+            tests.append((ROW_LOOKUP.failure, checks.condition(graph, node, ROW_LOOKUP)))
             row = graph.expand(node, _row, _row, node.inputs[:2])
             graph.become(node, "Identity", [row], T=node.attr("T"))
     return tests
 
 
 class _Compiled:
+    """A body that XLA has compiled for the shapes of `args`."""
+
     def __init__(self, graph: Graph, args: Sequence[Any], bf16: bool) -> None:
         invariants = Invariants(graph, args)
         tests = [
-            *guards.conditions(graph, list(graph.nodes.values()), GUARDS),
+            *checks.conditions(graph, list(graph.nodes.values()), CHECKS),
             *_gather_rows(graph),
         ]
         if bf16:
             mixed_precision.lower_to_bf16(graph, list(graph.nodes.values()), between=True)
         repairs.repair(graph, invariants)
-        self._name, self._failures = graph.name, guards.add_verdict(graph, tests)
+        self._name, self._failures = graph.name, checks.add_check_results(graph, tests)
         graph.prune()
         self._function = Registered(graph, xla=True)
         self._shapes = [
@@ -53,7 +61,7 @@ class _Compiled:
             if name not in graph.variables and not graph.spec((name, 0)).shape.is_fully_defined()
         ]
         try:
-            self._function(args)
+            runtime.worker.compile(lambda: self._function(args))
         except tf.errors.OpError as error:
             raise Refusal(brief(error)) from None
 
@@ -67,20 +75,18 @@ class _Compiled:
             # XLA writes variables only once it has succeeded.
             log.add("info", subject_of(self._name), f"TensorFlow ran a call after {brief(error)}")
             return None
-        if self._failures and not (verdicts := compat.array_of(outputs.pop())).all():
-            note_declined(self._name, self._failures[verdicts.argmin()])
+        if self._failures and not (passed := compat.array_of(outputs.pop())).all():
+            note_declined(self._name, self._failures[passed.argmin()])
             return None
         return outputs
 
 
 class Xla(PartialEngine):
+    """Takes inference and training, loops included."""
+
     name = "xla"
-    any_shape, one_shape, holds_weights, gains_on_products = False, True, False, False
 
-    def __init__(self, config: Config, precision: str) -> None:
-        self._config, self.precision = config, precision
-
-    def body(self, graph: Graph) -> set[str]:
+    def body(self, graph: Graph, precision: Precision, args: Sequence[Any] = ()) -> set[str]:
         if forbidden := vetting.is_forbidden(graph):
             raise Refusal(forbidden)
         if self._config.jit == "auto" and vetting.has_slow_convolutions(graph):
@@ -91,15 +97,27 @@ class Xla(PartialEngine):
             raise Refusal(main_obstacle(graph, obstacles) if obstacles else "it computes nothing")
         return body
 
-    def build_seconds(self, graph: Graph) -> float:
+    def offer(self, graph: Graph, request: Request) -> Plan:
         flows = graph.find(*effects.CONTROL_FLOW)
         callees = effects.with_callees(each for flow in flows for each in graph.callees(flow))
-        nested = sum(len(each.cached_definition.node_def) for each in callees)
-        return 0.4 + 0.003 * (len(graph.nodes) + nested)
+        nodes = len(graph.nodes) + sum(len(each.cached_definition.node_def) for each in callees)
+        # XLA writes a variable's new value beside its old one.
+        size = _BYTES_FOR_EACH_NODE * nodes + costs.bytes_of(graph, graph.written)
+        return Plan(
+            self.name,
+            request.precision,
+            seconds=0.4 + 0.003 * nodes,
+            chance=0.6,
+            # Its matmuls are no faster than TensorFlow's.
+            share=0.03 + 0.42 * (1 - request.saturation),
+            memory=Memory(size, size),
+            first_memory=_FIRST_MEMORY,
+            takes_open_sizes=False,
+            can_yield=True,
+        )
 
-    def build(self, graph: Graph, args: Sequence[Any]) -> Executable:
-        def build_body(body: Graph, inputs: Sequence[Any]) -> Executable:
-            return _Compiled(body, inputs, self.precision == "bf16")
+    def build_body(self, body: Graph, precision: Precision, args: Sequence[Any]) -> Executable:
+        return _Compiled(body, args, precision.is_lowered)
 
-        body = self.body(graph)
-        return build_around(graph, args, body, build_body, self._config, self.precision)
+
+ENGINE = Xla

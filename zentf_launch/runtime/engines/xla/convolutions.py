@@ -1,4 +1,4 @@
-"""The gradients of a convolution's weights, as products.
+"""The gradients of a convolution's weights, as matmuls.
 
 XLA's own are a convolution with a window as large as the image, and a sum that is not vectorised.
 """
@@ -10,7 +10,7 @@ import tensorflow as tf
 from ...graph.editable import Graph, Node
 from .windows import Axis, places, sizes_of
 
-# Patches with this many values make a fast product. Longer ones would only take more memory.
+# Patches with this many values make a fast matmul. Longer ones would only take more memory.
 _ENOUGH_COLUMNS = 96
 # Each place in a kernel becomes a few ops to compile.
 _LARGEST_KERNEL = 25

@@ -64,7 +64,7 @@ def _shapes(graph: Graph, handovers: list[_Handover], args: Sequence[Any]) -> li
         pop = probe.add(each.taker, "TensorListPopBack", inputs, element_dtype=dtype)
         probe.outputs.append((pop[0], 1))
     needed = probe.ancestors([*probe.args, *(name for name, _ in probe.outputs)])
-    return Registered(probe.subgraph(needed), past_plugin=True)(args)
+    return Registered(probe.subgraph(needed), bypass_plugin=True)(args)
 
 
 def _list_of_one(value: Any) -> Any:

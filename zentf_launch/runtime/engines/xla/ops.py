@@ -4,8 +4,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from ...graph.passes import guards
-from ...graph.passes.guards import Guard, index_guard, within
+from ...graph.passes import checks
+from ...graph.passes.checks import Check, index_check, within
 from ..tables import table
 
 OPS = table(
@@ -59,46 +59,26 @@ OPS = table(
     ),
 )
 
-# The inputs that XLA needs as constants. A new value there would mean a new compilation.
-CONSTANT_INPUTS = {
-    op: positions
-    for positions, ops in {
-        (0,): """AvgPoolGrad ConcatOffset Conv2DBackpropInput DepthwiseConv2dNativeBackpropInput
-            Fill InvertPermutation Split StatelessRandomUniformV2""",
-        (1,): """All Any ArgMax ArgMin BroadcastTo Conv2DBackpropFilter Cumsum ExpandDims Max Mean
-            DepthwiseConv2dNativeBackpropFilter Min OneHot Pad PadV2 Prod Reshape ReverseV2 Sum Tile
-            Transpose""",
-        (2,): "GatherV2 UnsortedSegmentSum",
-        (-1,): "ConcatV2",
-        (0, 1): "BroadcastArgs BroadcastGradientArgs EmptyTensorList TensorListReserve",
-        (1, 2): "Slice SplitV MatrixBandPart",
-        (0, 1, 2): "Range",
-        (1, 2, 3): "StridedSlice",
-        (0, 1, 2, 3): "StridedSliceGrad",
-    }.items()
-    for op in ops.split()
-}
-
 
 def _in_list(handle: Any, index: Any) -> Any:
     return within(index, tf.raw_ops.TensorListLength(input_handle=handle))
 
 
-_LIST_INDEX = index_guard((0, 1), _in_list)
-_DIVISOR = Guard("an integer is divided by zero", (1,), lambda y: tf.reduce_all(y != 0))
-_POOLED = Guard("there is a NaN", (0,), lambda x: tf.reduce_all(x > -float("inf")))
-ROW_LOOKUP = index_guard((0, 1), lambda x, at: within(at, tf.shape(x)[0]))
-GUARDS = guards.COMMON | {
-    "TensorScatterAdd": guards.SCATTER,
-    "SparseSoftmaxCrossEntropyWithLogits": index_guard(
+_LIST_INDEX = index_check((0, 1), _in_list)
+_DIVISOR = Check("an integer is divided by zero", (1,), lambda y: tf.reduce_all(y != 0))
+_POOLED = Check("there is a NaN", (0,), lambda x: tf.reduce_all(x > -float("inf")))
+ROW_LOOKUP = index_check((0, 1), lambda x, at: within(at, tf.shape(x)[0]))
+CHECKS = checks.COMMON | {
+    "TensorScatterAdd": checks.SCATTER,
+    "SparseSoftmaxCrossEntropyWithLogits": index_check(
         (0, 1), lambda x, at: within(at, tf.shape(x)[-1])
     ),
-    "UnsortedSegmentSum": index_guard((1, 2), within),
+    "UnsortedSegmentSum": index_check((1, 2), within),
     "TensorListGetItem": _LIST_INDEX,
     "TensorListSetItem": _LIST_INDEX,
     "FloorDiv": _DIVISOR,
     "FloorMod": _DIVISOR,
     **dict.fromkeys(("MaxPool", "MaxPoolGrad"), _POOLED),
-    "Cast": guards.cast_guard(2.0**63),
-    **dict.fromkeys(("Max", "Min", "ArgMax", "ArgMin"), guards.no_nan(0)),
+    "Cast": checks.cast_check(2.0**63),
+    **dict.fromkeys(("Max", "Min", "ArgMax", "ArgMin"), checks.no_nan(0)),
 }

@@ -104,7 +104,7 @@ def repair(graph: Graph, invariants: Invariants) -> bool:
             and graph.dtype(node.inputs[0]).is_bool
             and node.tensors[0].dtype.is_floating
         ):
-            # XLA would turn a product with this mask into a selection, and 0 * NaN into 0.
+            # XLA would turn a matmul with this mask into a selection, and 0 * NaN into 0.
             _follow(graph, node, _opaque)
         elif philox.is_reproduced(graph, node):
             philox.reproduce(graph, node)

@@ -8,10 +8,10 @@ import tensorflow as tf
 from ...graph import analysis
 from ...graph.editable import Graph, Node, Ref, must_compile
 from ...graph.effects import CONTROL_FLOW
-from ...graph.passes import guards
+from ...graph.passes import checks
 from ..tables import missing
 from . import philox, pooling
-from .ops import CONSTANT_INPUTS, GUARDS, OPS, ROW_LOOKUP
+from .ops import CHECKS, OPS, ROW_LOOKUP
 
 _REFUSED = "the program says jit_compile=False"
 
@@ -34,7 +34,8 @@ def _obstacle(graph: Graph, node: Node, varying: set[str]) -> str | None:
         return f"XLA lacks {lacking}, or computes it differently"
     if node.op == "MaxPoolGrad" and not pooling.is_sliced(node):
         return "XLA lacks this MaxPoolGrad, or computes it differently"
-    constant = CONSTANT_INPUTS.get(node.op, ())
+    # XLA needs these as constants, so a new value would mean a new compilation.
+    constant = analysis.SIZE_OPERANDS.get(node.op, ())
     if node.op == "DynamicStitch":
         constant = tuple(range(len(node.inputs) // 2))
     if any(node.inputs[at][0] in varying for at in constant) and not is_row_lookup(graph, node):
@@ -47,16 +48,16 @@ def _obstacle(graph: Graph, node: Node, varying: set[str]) -> str | None:
     return None
 
 
-def _unguardable(graph: Graph, node: Node, varying: set[str], rehearsed: bool) -> bool:
-    """No verdict can leave a loop or branch. Verification covers what the shapes decide."""
+def _uncheckable(graph: Graph, node: Node, varying: set[str], same_path: bool) -> bool:
+    """No check's result can leave a loop or branch. Verification covers what the shapes decide."""
     lookup = is_row_lookup(graph, node)
-    guard = ROW_LOOKUP if lookup else guards.guard_of(graph, node, GUARDS)
-    if node.op.startswith("TensorList") and not rehearsed:
+    check = ROW_LOOKUP if lookup else checks.check_of(graph, node, CHECKS)
+    if node.op.startswith("TensorList") and not same_path:
         return True
-    if guard is None:
+    if check is None:
         return False
-    deciding = 1 if 1 in guard.operands else 0
-    return node.inputs[deciding][0] in varying or not (rehearsed or lookup)
+    deciding = 1 if 1 in check.operands else 0
+    return node.inputs[deciding][0] in varying or not (same_path or lookup)
 
 
 def _varying_in(callee: Graph, flags: Iterable[bool]) -> set[str]:
@@ -86,39 +87,39 @@ def _steady_results(graph: Graph, varying: set[str]) -> set[Ref]:
     return steady
 
 
-def _obstacle_inside(graph: Graph, flow: Node, flags: list[bool], rehearsed: bool) -> str | None:
-    """`rehearsed`: every call with these shapes takes the path that verification took."""
+def _obstacle_inside(graph: Graph, flow: Node, flags: list[bool], same_path: bool) -> str | None:
+    """`same_path`: every call with these shapes takes the path that verification took."""
     functions: dict[str, Any] = {a.name: graph.functions[a.name] for a in flow.function_attrs()}
     if any(must_compile(each) is False for each in functions.values()):
         return _REFUSED
     callees = {name: Graph.of_function(function) for name, function in functions.items()}
     if "While" in flow.op:
         carried = _through_loop(graph, flow, flags)
-        rehearsed, flags = rehearsed and carried is not None, carried or [True] * len(flags)
+        same_path, flags = same_path and carried is not None, carried or [True] * len(flags)
     elif "Call" not in flow.op:
-        rehearsed, flags = rehearsed and not flags[0], flags[1:]
+        same_path, flags = same_path and not flags[0], flags[1:]
     for callee in callees.values():
         inner = _varying_in(callee, flags)
-        if found := _obstacles(callee, inner, rehearsed):
+        if found := _obstacles(callee, inner, same_path):
             return next(iter(found.values()))
         for node in callee.nodes.values():
-            if _unguardable(callee, node, inner, rehearsed):
+            if _uncheckable(callee, node, inner, same_path):
                 return f"XLA would skip the checks of {node.op} inside a loop or branch"
     return None
 
 
-def _obstacles(graph: Graph, varying: set[str], rehearsed: bool) -> dict[str, str]:
+def _obstacles(graph: Graph, varying: set[str], same_path: bool) -> dict[str, str]:
     found = {
         name: f"the last bit of {graph.nodes[name].op} decides a comparison or a rounding"
         for name in analysis.approximations_before_steps(graph)
     }
     steady = _steady_results(graph, varying)
     for name, node in graph.nodes.items():
-        if name in graph.args or node.op == "Const" or guards.is_assertion(node):
+        if name in graph.args or node.op == "Const" or checks.is_assertion(node):
             continue
         if node.op in CONTROL_FLOW:
             flags = [ref[0] in varying and ref not in steady for ref in node.inputs]
-            reason = _obstacle_inside(graph, node, flags, rehearsed)
+            reason = _obstacle_inside(graph, node, flags, same_path)
         else:
             reason = _obstacle(graph, node, varying)
         if reason:
@@ -148,7 +149,7 @@ def obstacles(graph: Graph) -> dict[str, str]:
         if "Random" not in node.op and not all(x.shape.is_fully_defined() for x in node.tensors)
     )
     varying = analysis.varying(graph, graph.args) | graph.descendants(unsized, lambda node: False)
-    found = _obstacles(graph, varying, rehearsed=True)
+    found = _obstacles(graph, varying, same_path=True)
     _keep_lists_together(graph, found)
     return found
 
@@ -179,4 +180,4 @@ def has_slow_convolutions(graph: Graph) -> bool:
     if "Conv2DBackpropFilter" in ops:
         return any(map(_is_grouped, graph.operations("Conv2D", "DepthwiseConv2dNative")))
     convolutions = len(graph.find(*analysis.CONVOLUTIONS))
-    return not 0 < 10 * convolutions <= len(graph.find(*analysis.PRODUCTS))
+    return not 0 < 10 * convolutions <= len(graph.find(*analysis.MATMULS))

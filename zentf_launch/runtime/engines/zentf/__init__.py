@@ -7,24 +7,27 @@ import tensorflow as tf
 
 from ... import compat
 from ...graph.editable import Graph
-from ..contract import Executable
+from ..contract import Executable, Plan, Refusal, Request
 from ..tensorflow import TensorFlow
 from . import faults
 
 
 class Zentf(TensorFlow):
+    """Runs the graphs that the plugin has been proven on."""
+
     name = "zentf"
     with_plugin = True
 
-    def refusal(self, graph: Graph) -> str | None:
-        return faults.fault_in(graph.operations(*faults.INSPECTED), graph.op_types())
+    def plan(self, graph: Graph, request: Request) -> Plan | Refusal:
+        fault = faults.fault_in(graph.operations(*faults.INSPECTED), graph.op_types())
+        return Refusal(fault) if fault else super().plan(graph, request)
 
-    def build(self, graph: Graph, args: Sequence[Any]) -> Executable:
+    def build(self, graph: Graph, plan: Plan, args: Sequence[Any]) -> Executable:
         specs = enumerate(graph.spec((name, 0)) for name in graph.args)
         unsized = [
             at for at, x in specs if x.dtype != tf.resource and not x.shape.is_fully_defined()
         ]
-        function = super().build(graph, args)
+        function = super().build(graph, plan, args)
 
         def unless_empty(args: Sequence[Any]) -> list[Any] | None:
             return function(args) if all(compat.size_of(args[at]) for at in unsized) else None

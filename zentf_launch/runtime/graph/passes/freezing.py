@@ -32,8 +32,8 @@ _ARITHMETIC = (
 def _frontier(graph: Graph) -> list[Node]:
     """The last nodes that do work on weights alone."""
     consumers = graph.consumers()
-    fixed = {*graph.fixed, *(node.name for node in graph.find("Const") if not node.controls)}
-    from_weights, worked = set(graph.fixed), set[str]()
+    fixed = {*graph.frozen, *(node.name for node in graph.find("Const") if not node.controls)}
+    from_weights, worked = set(graph.frozen), set[str]()
     pending = list(fixed)
     while pending:
         for node in consumers[pending.pop()]:

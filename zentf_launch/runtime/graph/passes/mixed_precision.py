@@ -1,4 +1,4 @@
-"""AMP: bf16 for products and convolutions, and for the element-wise work between them."""
+"""AMP: bf16 for matmuls and convolutions, and for the element-wise work between them."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -9,10 +9,11 @@ from .. import analysis
 from ..analysis import HEAVY, MOVES, SHAPE_READERS, names
 from ..editable import Graph, Node, Ref
 
-# Their bf16 kernels fuse with a product's, or save a pair of casts. Reductions stay fp32.
+# Their bf16 kernels fuse with a matmul's, or save a pair of casts. Reductions stay fp32.
 _BETWEEN = names("""
     BiasAdd Relu Relu6 ReluGrad Relu6Grad MaxPool MaxPoolGrad Identity Reshape Squeeze ExpandDims
     Transpose""")
+_IN_ZENTF = names("MatMul BatchMatMul BatchMatMulV2 Conv2D DepthwiseConv2dNative")
 _LOOKUPS = names("ResourceGather GatherV2")
 
 
@@ -24,11 +25,29 @@ def _is_f32(node: Node) -> bool:
     return bool(node.tensors) and node.tensors[0].dtype == tf.float32
 
 
+def has_bf16_kernel(graph: Graph, node: Node, library: str) -> bool:
+    """What oneDNN or zentf does not take falls to Eigen, which sums in bf16, and slowly."""
+    if library == "zentf":
+        return node.op in _IN_ZENTF
+    if node.op not in analysis.CONVOLUTIONS:
+        return True
+    if node.op == "Conv2D":
+        image, kernel = (graph.spec(ref).shape for ref in node.inputs)
+        if image[-1:] != kernel[-2:-1]:
+            return False
+    return bool(node.attr("padding").s != b"EXPLICIT")
+
+
+def _adds_up_overlaps(node: Node) -> bool:
+    windows = zip(node.attr("ksize").list.i, node.attr("strides").list.i, strict=False)
+    return node.op == "MaxPoolGrad" and any(size > stride for size, stride in windows)
+
+
 def lowerable(graph: Graph) -> set[str]:
-    """The products, and what lies between them.
+    """The matmuls, and what lies between them.
 
     Whatever mixes in a value that no product has rounded, such as an id among the features, counts
-    only if it feeds nothing but products.
+    only if it feeds nothing but matmuls.
     """
     heavy = {node.name for node in graph.find(*HEAVY)}
     inputs = [name for name in graph.args if name not in graph.variables]
@@ -80,8 +99,13 @@ def round_to_bf16(graph: Graph, nodes: Iterable[Node]) -> list[str]:
     return done
 
 
-def lower_to_bf16(graph: Graph, nodes: Iterable[Node], *, between: bool) -> list[str]:
-    """Each lowered node keeps its name and its dtype, as a cast of its bf16 twin."""
+def lower_to_bf16(
+    graph: Graph, nodes: Iterable[Node], *, between: bool, library: str | None = None
+) -> list[str]:
+    """Each lowered node keeps its name and its dtype, as a cast of its bf16 twin.
+
+    `library` is whose kernels will run it, unless a compiler makes them.
+    """
     chosen = [node for node in nodes if node.op in HEAVY]
     if between:
         allowed = lowerable(graph)
@@ -89,8 +113,9 @@ def lower_to_bf16(graph: Graph, nodes: Iterable[Node], *, between: bool) -> list
     narrow: dict[Ref, Ref] = {}
     twins, done = set[str](), []
     for node in filter(_is_f32, chosen):
-        follows = node.op in _BETWEEN and node.inputs[0][0] in twins
-        if not (node.op in HEAVY or follows):
+        follows = node.op in _BETWEEN and node.inputs[0][0] in twins and not _adds_up_overlaps(node)
+        is_heavy = node.op in HEAVY and (not library or has_bf16_kernel(graph, node, library))
+        if not (is_heavy or follows):
             continue
         for ref in node.inputs:
             if ref not in narrow and graph.dtype(ref) == tf.float32:

@@ -1,61 +1,37 @@
 """Keras 3: fit, evaluate and predict on arrays skip the tf.data pipeline of each call."""
 
-import contextlib
 import functools
+import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import numpy as np
-import tensorflow as tf
-
+from ....patching import Patch
 from ... import compat
+from ...capture.observation import is_library_alone
+from ...capture.open_sizes import readers_noted
+from ...capture.shortcuts import tracing
 from ...config import Config
-from ...selection.entry import cpu_only
-from ...usage import Site, here
-from .feed import Batches, Feed
+from ...feeding.feed import Batches, Feed
+from ...feeding.shuffling import permutations
+from ...interrupts import contained
+from ...reporting import usage
+from ...reporting.usage import Site
+from ...selection.stages import cpu_only
+from ...state import here
 from .loops import is_fitting, is_in_memory, is_usual, running
-from .observation import is_library_alone
 
-# Fewer rows may fall into the same order twice by chance.
-_FEWEST_ROWS = 16
-
-
-class _Permutations:
-    """One for each epoch, from Keras's own pipeline, as each release shuffles in its own way."""
-
-    def __init__(self, rows: int, seed: int | None) -> None:
-        adapter = compat.ArrayDataAdapter(np.arange(rows), batch_size=rows, shuffle=True)
-        self._dataset, self._rows, self._is_seeded = (
-            adapter.get_tf_dataset(),
-            rows,
-            seed is not None,
-        )
-        self._drawn: list[Any] = []
-
-    def __iter__(self) -> Iterator[Any]:
-        # Starting an iterator takes longer than a small fit. Two draws show what the rest would be.
-        if len(self._drawn) == 2 and self._rows >= _FEWEST_ROWS:
-            if np.array_equal(*self._drawn):
-                return iter(self._drawn[:1])
-            if not self._is_seeded:
-                return iter([np.random.default_rng().permutation(self._rows)])
-        order = tf.nest.flatten(next(iter(self._dataset)))[0].numpy()
-        self._drawn = [*self._drawn[-1:], order]
-        return iter([order])
-
-
-_permutations = functools.lru_cache(maxsize=4)(_Permutations)
+_WEIGHERS = re.compile(r"src.(trainers|losses|metrics)\b")
 
 
 def _batches(adapter: Any, shuffle: bool, size: int) -> Batches:
     arrays = compat.convert_to_sliceable(compat.inputs_of(adapter), target_backend="tensorflow")
     batches = Batches(compat.lists_to_tuples(arrays), size)
     if shuffle:
-        batches.orders = _permutations(batches.rows, compat.context.global_seed())
+        batches.orders = permutations(batches.rows, compat.context.global_seed())
     return batches
 
 
-def _feeding(original: Callable[..., None], keras: Any) -> Callable[..., None]:
+def _feeding(keras: Any, original: Callable[..., None]) -> Callable[..., None]:
     distribution = keras.distribution.distribution
 
     @functools.wraps(original)
@@ -65,7 +41,7 @@ def _feeding(original: Callable[..., None], keras: Any) -> Callable[..., None]:
         in_single_steps = given.get("steps_per_execution") == 1 and not given.get("steps_per_epoch")
         if in_single_steps and type(shuffle) is bool and not (args or distribution()):
             # Whatever is wrong with the data, Keras's own path says so in its own words.
-            with contextlib.suppress(Exception):
+            with contained():
                 if is_usual() and is_in_memory(data, size):
                     super(compat.TFEpochIterator, self).__init__(**given)
                     if not self.steps_per_epoch:
@@ -76,6 +52,11 @@ def _feeding(original: Callable[..., None], keras: Any) -> Callable[..., None]:
     return initialise
 
 
+def _is_indifferent_to_size(model: Any, step: str) -> bool:
+    """Keras weighs each output's loss by the batch's size where that is known, and else by 1."""
+    return step == "predict" or len(getattr(model, "outputs", None) or ()) == 1
+
+
 def _trace_for_any_size(spec: Any) -> None:
     """Keras would trace the step for full batches, and again for the last. One serves both."""
     model, step = running()
@@ -83,14 +64,19 @@ def _trace_for_any_size(spec: Any) -> None:
     if step == "train" and len(model.trainable_weights) > len(model.non_trainable_weights):
         return
     function, data = compat.step_function_of(model, step, spec)
-    if not function.experimental_get_tracing_count() and is_library_alone(model):
-        function.get_concrete_function(data)
+    is_first = not (function.experimental_get_tracing_count() or tracing.locked())
+    if is_first and _is_indifferent_to_size(model, step) and is_library_alone(model):
+        with tracing, readers_noted() as doubts:
+            function.get_concrete_function(data)
+        # Layers treat every batch alike, but a loss or a metric may weigh it by its size.
+        if any(_WEIGHERS.search(reader) for reader in doubts):
+            compat.forget_traces(function)
 
 
 def _advancing(original: Callable[[Any], Iterator[Any]]) -> Callable[[Any], Iterator[Any]]:
     @functools.wraps(original)
     def steps(self: Any) -> Iterator[Any]:
-        site = here.site if Site.measuring and is_fitting() else None
+        site = usage.running.site if Site.measuring and is_fitting() else None
         if site:
             # An epoch of unknown length ends in the middle of a step.
             site.end_step(counts=False)
@@ -100,7 +86,7 @@ def _advancing(original: Callable[[Any], Iterator[Any]]) -> Callable[[Any], Iter
                 feed.advance()
                 if step[0] == 0 and feed.has_two_sizes:
                     # Whatever is wrong will show in the step itself.
-                    with contextlib.suppress(Exception):
+                    with contained():
                         _trace_for_any_size(feed.element_spec)
                 shapes = site and compat.shape_of(feed.tensors[0])
             if site:
@@ -119,18 +105,23 @@ def _dispatching(original: Callable[..., None]) -> Callable[..., None]:
     """Handing each batch's logs to another thread costs more than Keras's own callbacks do."""
 
     def dispatch(self: Any, report: Callable[..., None], *args: Any) -> None:
-        if not cpu_only() or any(getattr(each, "async_safe", False) for each in self.callbacks):
+        if (
+            here.plain
+            or not cpu_only()
+            or any(getattr(each, "async_safe", False) for each in self.callbacks)
+        ):
             return original(self, report, *args)
         return report(*args)
 
     return dispatch
 
 
-def install(config: Config, keras: Any) -> None:
-    compat.require("ArrayDataAdapter", "convert_to_sliceable", "lists_to_tuples")
+def patches(config: Config, keras: Any) -> list[Patch]:
+    compat.require("ArrayDataAdapter", "convert_to_sliceable", "lists_to_tuples", "inputs_of")
     epochs, callbacks = compat.TFEpochIterator, keras.callbacks.CallbackList
     steps = next(name for name in compat.EPOCH_STEPS if hasattr(epochs, name))
-    setattr(epochs, steps, _advancing(getattr(epochs, steps)))
-    epochs.__init__ = _feeding(epochs.__init__, keras)
-    if hasattr(callbacks, compat.DISPATCH):
-        setattr(callbacks, compat.DISPATCH, _dispatching(getattr(callbacks, compat.DISPATCH)))
+    return [
+        Patch(epochs, steps, _advancing),
+        Patch(epochs, "__init__", functools.partial(_feeding, keras)),
+        *[Patch(callbacks, compat.DISPATCH, _dispatching)] * hasattr(callbacks, compat.DISPATCH),
+    ]

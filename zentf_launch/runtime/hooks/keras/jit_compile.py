@@ -2,10 +2,12 @@
 
 import functools
 import weakref
+from collections.abc import Callable
 from typing import Any
 
-from ...callsite import frames
+from ....patching import Patch, definer
 from ...config import Config
+from ...ownership import frames
 
 # By id, as a model may define its own equality.
 _refusing: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
@@ -16,11 +18,7 @@ def is_refused_by_calling_model() -> bool:
     return bool(_refusing) and any(id(frame.f_locals.get("self")) in _refusing for frame in methods)
 
 
-def install(config: Config, keras: Any) -> None:
-    # On the class that defines it: Keras does not recompile a loaded model that overrides it.
-    owner = next(each for each in keras.Model.__mro__ if "compile" in vars(each))
-    original = owner.compile
-
+def _noting_refusal(original: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(original)
     def compile(self: Any, *args: Any, **kwargs: Any) -> Any:
         _refusing.pop(id(self), None)
@@ -31,4 +29,9 @@ def install(config: Config, keras: Any) -> None:
             _refusing[id(self)] = self
         return original(self, *args, **kwargs)
 
-    owner.compile = compile
+    return compile
+
+
+def patches(config: Config, keras: Any) -> list[Patch]:
+    # On the class that defines it: Keras does not recompile a loaded model that overrides it.
+    return [Patch(definer(keras.Model, "compile"), "compile", _noting_refusal)]

@@ -1,6 +1,5 @@
 """Keras 2 and tf-keras: loops on arrays skip the tf.data pipeline of each call."""
 
-import contextlib
 import functools
 from collections.abc import Iterator
 from typing import Any
@@ -8,9 +7,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from ....patching import Patch
 from ... import compat
 from ...config import Config
-from .feed import Batches
+from ...feeding.feed import Batches
+from ...interrupts import contained
 from .loops import is_in_memory, is_usual
 
 
@@ -47,12 +48,14 @@ class _Adapter:
         pass
 
 
-def install(config: Config, keras: Any) -> None:
+def patches(config: Config, keras: Any) -> list[Patch]:
     adapters = compat.legacy_adapters(keras)
     get_handler, single_batch = adapters.get_data_handler, adapters.single_batch_iterator
     converted = compat.legacy_converter_of(adapters)
 
     class Handler(adapters.DataHandler):  # type: ignore[misc, name-defined]
+        """Moves the feed on before each step."""
+
         def enumerate_epochs(self) -> Iterator[Any]:
             for epoch, self._feed in super().enumerate_epochs():
                 yield epoch, self._feed
@@ -90,7 +93,7 @@ def install(config: Config, keras: Any) -> None:
     @functools.wraps(get_handler)
     def get_data_handler(*args: Any, **given: Any) -> Any:
         # Whatever is wrong with the data, Keras's own path says so in its own words.
-        with contextlib.suppress(Exception):
+        with contained():
             if not args and (handler := fed_handler(given)):
                 return handler
         return get_handler(*args, **given)
@@ -99,13 +102,15 @@ def install(config: Config, keras: Any) -> None:
     def single_batch_iterator(
         strategy: Any, x: Any, y: Any = None, sample_weight: Any = None, class_weight: Any = None
     ) -> Any:
-        with contextlib.suppress(Exception):
+        with contained():
             if not class_weight and is_usual_data(x, y, sample_weight, 1 << 40):
                 data = converted((x, y, sample_weight))
                 data = data[: 1 if y is None else 2 if sample_weight is None else 3]
                 return iter(Batches(data, len(tf.nest.flatten(data)[0]))).advance()
         return single_batch(strategy, x, y, sample_weight, class_weight)
 
-    adapters.ALL_ADAPTER_CLS.append(_Adapter)
-    adapters.get_data_handler = get_data_handler
-    adapters.single_batch_iterator = single_batch_iterator
+    return [
+        Patch(adapters, compat.LEGACY_ADAPTERS, lambda known: [*known, _Adapter]),
+        Patch(adapters, "get_data_handler", lambda _: get_data_handler),
+        Patch(adapters, "single_batch_iterator", lambda _: single_batch_iterator),
+    ]

@@ -1,7 +1,7 @@
 """Counts fit, evaluate and predict, and knows whether the one that is running is a usual one."""
 
-import contextlib
 import functools
+import inspect
 import sys
 import threading
 from collections.abc import Callable
@@ -10,9 +10,14 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ... import compat, usage
+from ....patching import Patch, definer
+from ... import compat
 from ...config import Config
-from ...usage import Site, here
+from ...interrupts import contained
+from ...ownership import package_of_value
+from ...reporting import usage
+from ...reporting.usage import Site
+from ...state import here, runtime
 
 # Method: its kind in the report, and the step that it runs.
 _LOOPS = {
@@ -29,14 +34,17 @@ _EPOCHS_BEFORE_AN_EARLY_STOP = 10
 
 
 class _Running(threading.local):
+    """The model whose loop this thread is in, and that loop's step."""
+
     loop: tuple[Any, str] | None = None
 
 
 _running = _Running()
 
 
-def is_keras(value: Any) -> bool:
-    return str(getattr(value, "__module__", "")).startswith(("keras.", "tf_keras."))
+def is_keras(function: Any) -> bool:
+    """A tf.function counts as the function that it wraps."""
+    return package_of_value(inspect.unwrap(function)) in ("keras", "tf_keras")
 
 
 def _has_usual_step(model: Any, step: str) -> bool:
@@ -59,7 +67,7 @@ def is_fitting() -> bool:
 
 def is_usual() -> bool:
     """Whether the loop that is running may be fed from memory."""
-    if _running.loop is None or here.plain or not tf.executing_eagerly():
+    if _running.loop is None or here.plain or runtime.forked or not tf.executing_eagerly():
         return False
     model, step = _running.loop
     # fit makes the validation's iterator too.
@@ -106,21 +114,21 @@ def _shapes(args: Any, kwargs: Any) -> Any:
         return None
 
 
-def _counted(original: Callable[..., Any], name: str) -> Callable[..., Any]:
+def _counted(name: str, original: Callable[..., Any]) -> Callable[..., Any]:
     kind, step = _LOOPS[name]
 
     @functools.wraps(original)
     def loop(self: Any, *args: Any, **kwargs: Any) -> Any:
-        if here.site:
+        if usage.running.site:
             # Such as validation, which is no part of a step.
-            here.site.end_step(counts=False)
+            usage.running.site.end_step(counts=False)
         site, outer = usage.site(kind, f"{self.name}.{name}"), _running.loop
         shapes = _shapes(args, kwargs) if Site.measuring and name != "fit" else None
-        _running.loop = self, step
+        _running.loop, steps_ahead, here.steps_ahead = (self, step), here.steps_ahead, 0
         try:
             return site.run(functools.partial(original, self, *args, **kwargs), shapes=shapes)
         finally:
-            _running.loop, site.steps_ahead = outer, 0
+            _running.loop, here.steps_ahead = outer, steps_ahead
 
     return loop
 
@@ -130,22 +138,19 @@ def _foreseeing(original: Callable[[Any, Any], None]) -> Callable[[Any, Any], No
 
     @functools.wraps(original)
     def set_params(self: Any, params: Any) -> None:
-        if _running.loop and here.site:
-            with contextlib.suppress(Exception):  # The number of steps may be unknown.
+        if _running.loop and usage.running.site:
+            with contained():  # The number of steps may be unknown.
                 epochs = params["epochs"]
                 if any("Stop" in type(each).__name__ for each in self.callbacks):
                     epochs = min(epochs, _EPOCHS_BEFORE_AN_EARLY_STOP)
                 steps = params["steps"] * epochs
                 at_once = steps > 1 and getattr(_running.loop[0], "steps_per_execution", None)
-                here.site.steps_ahead = steps // int(at_once or 1)
+                here.steps_ahead = steps // int(at_once or 1)
         original(self, params)
 
     return set_params
 
 
-def install(config: Config, keras: Any) -> None:
-    callbacks = keras.callbacks.CallbackList
-    callbacks.set_params = _foreseeing(callbacks.set_params)
-    for name in _LOOPS:
-        owner = next(each for each in keras.Model.__mro__ if name in vars(each))
-        setattr(owner, name, _counted(getattr(owner, name), name))
+def patches(config: Config, keras: Any) -> list[Patch]:
+    loops = [Patch(definer(keras.Model, x), x, functools.partial(_counted, x)) for x in _LOOPS]
+    return [Patch(keras.callbacks.CallbackList, "set_params", _foreseeing), *loops]

@@ -11,11 +11,13 @@ from typing import Any
 
 import tensorflow as tf
 
+from ....patching import Patch, definer
 from ... import compat
+from ...capture.observation import is_library_alone
 from ...config import Config
-from ...usage import here
+from ...interrupts import contained
+from ...reporting import usage
 from .loops import is_usual, running
-from .observation import is_library_alone
 
 
 @contextlib.contextmanager
@@ -32,8 +34,8 @@ def _variables_made_at_once() -> Iterator[None]:
 
     with tf.variable_creator_scope(create):
         yield
-    if made and here.site:
-        here.site.seconds_spared += perf_counter() - start
+    if made and usage.running.site:
+        usage.running.site.seconds_spared += perf_counter() - start
 
 
 @contextlib.contextmanager
@@ -51,11 +53,10 @@ def _frozen_unwatched(model: Any) -> Iterator[None]:
 
 
 def _is_keras_alone(model: Any) -> bool:
-    try:
-        with tf.init_scope():
-            return is_usual() and running()[0] is model and is_library_alone(model)
-    except Exception:  # Such as a model too large to look through.
-        return False
+    # A model may be too large to look through.
+    with contained(), tf.init_scope():
+        return is_usual() and running()[0] is model and is_library_alone(model)
+    return False
 
 
 def _traced_once(original: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
@@ -69,7 +70,6 @@ def _traced_once(original: Callable[[Any, Any], Any]) -> Callable[[Any, Any], An
     return step
 
 
-def install(config: Config, keras: Any) -> None:
-    for name in ("train_step", "test_step"):
-        owner = next(each for each in keras.Model.__mro__ if name in vars(each))
-        setattr(owner, name, _traced_once(getattr(owner, name)))
+def patches(config: Config, keras: Any) -> list[Patch]:
+    steps = ("train_step", "test_step")
+    return [Patch(definer(keras.Model, name), name, _traced_once) for name in steps]

@@ -1,0 +1,85 @@
+"""Runs seeded programs with the runtime on and with no patch on, and prints those that differ.
+
+Each difference is shrunk to a small program, which `--replay` runs again.
+"""
+
+import argparse
+import collections
+import json
+import os
+import subprocess
+import sys
+import time
+
+from sabotage import FIXES
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--seconds", type=float, default=60)
+parser.add_argument("--programs", type=int, default=10**9, help="stop after this many")
+parser.add_argument("--seed", type=int, default=0, help="of the first program")
+parser.add_argument("--kinds", help="only these kinds of program, with commas between")
+parser.add_argument("--replay", metavar="JSON", help="a program that was printed")
+parser.add_argument("--without", choices=FIXES, help="take a fix out, and stop at its first fault")
+parser.add_argument("--child", action="store_true", help=argparse.SUPPRESS)
+options = parser.parse_args()
+# TensorFlow never gives back all of a program's memory.
+PROGRAMS_FOR_EACH_PROCESS = 150
+
+
+def in_child():
+    from comparing import difference, shrunk
+    from writing import program_for
+
+    if options.without:
+        FIXES[options.without]()
+    if options.replay:
+        print("fault:" if (found := difference(json.loads(options.replay))[0]) else "same", found)
+        return
+    end = time.monotonic() + options.seconds
+    for seed in range(
+        options.seed, options.seed + min(options.programs, PROGRAMS_FOR_EACH_PROCESS)
+    ):
+        if time.monotonic() > end:
+            break
+        print("seed", seed, flush=True)
+        program = program_for(seed, options.kinds and options.kinds.split(","))
+        found, paths = difference(program)
+        print("paths", json.dumps(paths), flush=True)
+        if found:
+            program = shrunk(program)
+            print(f"fault: seed {seed}: {difference(program)[0] or found}: {json.dumps(program)}")
+            if options.without:
+                break
+
+
+def supervise():
+    """Some sizes abort plain TensorFlow too, so a crash costs one program and not the run."""
+    seed, faults, paths = options.seed, 0, collections.Counter()
+    end, last = time.monotonic() + options.seconds, options.seed + options.programs
+    env = os.environ | {"ZENTF_LAUNCH_PATIENCE": "0", "TF_CPP_MIN_LOG_LEVEL": "3"}
+    while seed < last and time.monotonic() < end and not (faults and options.without):
+        rest = "--seed", seed, "--programs", last - seed, "--seconds", end - time.monotonic()
+        command = [sys.executable, sys.argv[0], *sys.argv[1:], "--child", *map(str, rest)]
+        side, pipe = None, subprocess.PIPE
+        with subprocess.Popen(command, env=env, stdout=pipe, text=True) as child:
+            for line in child.stdout:
+                word, _, value = line.strip().partition(" ")
+                if word == "seed":
+                    seed = int(value) + 1
+                elif word == "side":
+                    side = value
+                elif word == "paths":
+                    paths.update(json.loads(value))
+                elif word in ("fault:", "same"):
+                    faults += word == "fault:"
+                    print(line, end="", flush=True)
+        if child.returncode and side != "plain":
+            faults += 1
+            print(f"fault: seed {seed - 1}: ended with status {child.returncode}", flush=True)
+        if options.replay or side is None:
+            break
+    print(json.dumps({"programs": seed - options.seed, "faults": faults, "paths": paths}))
+    sys.exit(bool(faults))
+
+
+in_child() if options.child else supervise()

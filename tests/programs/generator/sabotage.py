@@ -1,0 +1,47 @@
+"""Takes single fixes out of the runtime, to show that the generator finds what they mend."""
+
+import importlib
+
+
+def _module(name):
+    import zentf_launch
+
+    zentf_launch.enable(quiet=2)
+    zentf_launch.disable()
+    return importlib.import_module(f"_zentf_launch.runtime.{name}")
+
+
+def _size_checks():
+    guard, fits = _module("guards").SizeGuard, _module("sizes").fits
+    guard.holds = lambda self, sizes: fits(sizes, self.pattern)
+
+
+def _size_readers():
+    _module("capture.open_sizes")._doubtful_reader = lambda frame: None
+
+
+def _static_steps():
+    _module("hooks.keras.arrays")._is_indifferent_to_size = lambda *_: True
+    _size_readers()
+
+
+def _logits():
+    attached = _module("capture.attached")
+    gather = attached.gather
+
+    def masks_alone(tensors):
+        hidden = [(x, vars(x).pop("_keras_logits")) for x in tensors if hasattr(x, "_keras_logits")]
+        links = gather(tensors)
+        for tensor, logits in hidden:
+            tensor._keras_logits = logits
+        return links
+
+    attached.gather = masks_alone
+
+
+FIXES = {
+    "size-checks": _size_checks,
+    "size-readers": _size_readers,
+    "static-steps": _static_steps,
+    "logits": _logits,
+}

@@ -1,0 +1,82 @@
+"""The policy and the memory's budget, as pure functions."""
+
+import math
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import write_tree
+
+from zentf_launch.machine.memory import Limit, Usage, read_usage
+from zentf_launch.machine.root import Root
+from zentf_launch.runtime.engines.contract import Plan
+from zentf_launch.runtime.memory import Memory, room_in
+from zentf_launch.runtime.precision import FP32
+from zentf_launch.runtime.selection import policy
+from zentf_launch.runtime.selection.policy import Build, Outlook
+from zentf_launch.runtime.selection.verdicts import History
+
+pytestmark = pytest.mark.xdist_group("tensorflow")
+COMPILE = Plan("compiler", FP32, 3.0, 0.6, 0.45, takes_open_sizes=False, can_yield=True)
+
+
+def first_build(plan, call_seconds=0.01, **outlook):
+    """The build, and the calls and the run time before it."""
+    history = History()
+    while history.calls < 20_000:
+        action = policy.next_action(history, [plan], {}, (), Outlook(**outlook))
+        if isinstance(action, Build):
+            return action, history.calls, history.seconds
+        history.add((), call_seconds, False)
+    return None, history.calls, math.inf
+
+
+@given(st.floats(0.001, 100), st.integers(1, 300))
+def test_five_calls_never_wait_for_a_trace(call_seconds, layers):
+    assert first_build(policy.trace_of(layers), call_seconds)[1] >= 5
+
+
+def test_on_a_guess_a_long_compile_yields_or_risks_a_twenty_fifth():
+    build, _, early = first_build(COMPILE, can_yield=True)
+    assert build.yields
+    build, _, late = first_build(COMPILE)
+    assert not build.yields
+    assert early < 5 < 3.0 * 0.6 * 25 <= late + 0.01
+
+
+def test_a_loop_that_is_known_to_be_long_pays_for_a_compile_at_full_speed():
+    build, calls, _ = first_build(COMPILE, can_yield=True, horizon=30)
+    assert (build.yields, calls) == (False, 5)
+
+
+def test_more_cores_make_a_build_cheaper():
+    plan = Plan("engine", FP32, 1.0, 0.9, 0.5)
+    assert first_build(plan, threads=32)[2] < first_build(plan, threads=1)[2] / 3
+
+
+def test_nothing_is_timed_under_determinism_but_what_was_asked_for_is_built():
+    assert first_build(COMPILE, untimed="determinism")[0] is None
+    assert first_build(COMPILE._replace(is_forced=True), untimed="determinism")[1] == 0
+
+
+@given(st.integers(10**8, 10**11), st.floats(0.1, 1), st.floats(0, 0.2), st.booleans())
+def test_builds_never_take_the_tenth_that_a_program_has_to_spare(peak, now, taken, is_virtual):
+    limit, used = 1.1 * peak, (now + taken) * peak
+    usage = Usage(used, 10**12, [Limit(limit, used, used, is_virtual)])
+    spare = room_in(usage, Memory(taken * peak, taken * peak)).spare[is_virtual]
+    assert spare <= 0 or peak + taken * peak + spare < limit
+
+
+def test_limits_are_read_from_the_process_and_its_group(tmp_path):
+    files = {
+        "proc/self/status": "VmSize: 3000 kB\nVmData: 2000 kB\nVmRSS: 900 kB\nRssAnon: 800 kB",
+        "proc/self/limits": "Max data size unlimited\nMax address space 4096000 unlimited",
+        "proc/meminfo": "MemAvailable: 7000 kB",
+        "sys/fs/cgroup/memory.max": 2048000,
+        "sys/fs/cgroup/memory.stat": "anon 1000000\nfile 999999\nshmem 24",
+    }
+    assert read_usage(Root(str(write_tree(tmp_path, files)))) == Usage(
+        900 << 10,
+        7000 << 10,
+        [Limit(4096000, 3000 << 10, 3000 << 10, True), Limit(2048000, 1000024, 800 << 10, False)],
+    )

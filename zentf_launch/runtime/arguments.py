@@ -1,0 +1,48 @@
+"""Takes a call's arguments apart and puts its results together, faster than tf.nest does."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from . import compat
+from .feeding.feed import Feed
+
+_LITERALS = (bool, int, str, type(None))
+# Their traces depend on more than type and shape.
+_HANDLES = (tf.resource.as_datatype_enum, tf.variant.as_datatype_enum)
+
+
+def signature(value: Any, tensors: list[Any], sized: Callable[[Any], Any] = tuple) -> Any:
+    """Collects the tensors. Raises TypeError for a value that only TensorFlow can classify."""
+    kind = type(value)
+    if kind is compat.EagerTensor and (dtype := compat.dtype_number_of(value)) not in _HANDLES:
+        tensors.append(value)
+        return dtype, sized(compat.shape_of(value))
+    if kind is tuple or kind is list:
+        return kind, *[signature(each, tensors, sized) for each in value]
+    if kind is dict:
+        return kind, *[(name, signature(value[name], tensors, sized)) for name in sorted(value)]
+    if kind in _LITERALS:
+        return kind, value
+    if kind is np.ndarray and value.dtype.kind in "fiub":
+        tensors.append(value)
+        return kind, value.dtype, sized(value.shape)
+    if kind is Feed:
+        tensors += value.tensors
+        return kind, value.signature
+    raise TypeError
+
+
+def packer(structure: Any) -> Callable[[Sequence[Any]], Any] | None:
+    """From flat tensors to `structure`, if that is one tensor or a plain collection of them."""
+    kind = type(structure)
+    if isinstance(structure, tf.Tensor):
+        return lambda tensors: tensors[0]
+    if kind is dict and all(isinstance(each, tf.Tensor) for each in structure.values()):
+        places = [(name, sorted(structure).index(name)) for name in structure]
+        return lambda tensors: {name: tensors[at] for name, at in places}
+    if kind in (tuple, list) and structure and all(isinstance(x, tf.Tensor) for x in structure):
+        return lambda tensors: kind(tensors)
+    return None

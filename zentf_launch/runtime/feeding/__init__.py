@@ -1,0 +1,1 @@
+"""Batches straight from memory, where Keras would build a tf.data pipeline."""

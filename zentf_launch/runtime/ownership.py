@@ -1,0 +1,94 @@
+"""The one definition of whose code a file holds: a known library's, or the user's.
+
+It goes by where the file is installed. A module's name proves nothing, as anyone may write tree.py.
+"""
+
+import os
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from types import CodeType, FrameType, FunctionType, MethodType
+from typing import Any
+
+_OWN_FOLDER = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+_INSTALLED = re.compile(r".*[/\\](?:site|dist)-packages[/\\](google[/\\]\w+|\w+)")
+# A model that runs nothing else only computes. The first three define layers.
+MODELLING = frozenset({"keras", "tf_keras", "transformers"})
+_LIBRARIES = MODELLING | frozenset(
+    """tensorflow numpy optree tree ml_dtypes wrapt six absl google/protobuf packaging
+    typing_extensions opt_einsum python zentf_launch""".split()
+)
+
+
+@lru_cache(maxsize=4096)
+def package_of(file: str) -> str | None:
+    """The installed package that holds a file. The standard library is "python"."""
+    if file.startswith(_OWN_FOLDER + os.sep):
+        return None if file.startswith(os.path.join(_OWN_FOLDER, "models")) else "zentf_launch"
+    if found := _INSTALLED.match(file):
+        return found[1].replace("\\", "/")
+    if file.startswith((os.path.dirname(os.__file__) + os.sep, "<frozen")):
+        return "python"
+    # These may be run from a checkout, and nothing would work if the name meant something else.
+    for name in ("tensorflow", "keras", "tf_keras", "numpy"):
+        if any(file.startswith(f"{x}{os.sep}") for x in _folders_of(name)):
+            return name
+    return None
+
+
+def _folders_of(package: str) -> list[str]:
+    return list(getattr(sys.modules.get(package), "__path__", ()))[:1]
+
+
+def package_of_code(code: CodeType, namespace: dict[str, Any]) -> str | None:
+    """Code that was made by `exec` belongs to the module that it runs in."""
+    if str(namespace.get("__name__")).startswith("namedtuple_") and "__file__" not in namespace:
+        return "python"
+    file = code.co_filename
+    is_generated = file.startswith("<") and not file.startswith("<frozen")
+    # A Lambda that is loaded from a file runs in one of Keras's modules.
+    if is_generated and (code.co_name.startswith("__") or "__autograph" in file):
+        file = namespace.get("__file__") or file
+    return package_of(file)
+
+
+def package_of_module(name: Any) -> str | None:
+    if name in sys.builtin_module_names:
+        return "python"
+    file = vars(sys.modules[name]).get("__file__") if sys.modules.get(name) else None
+    return package_of(file) if isinstance(file, str) else None
+
+
+def package_of_value(value: Any) -> str | None:
+    """Of a function, a method, a class, or any other object's class."""
+    while isinstance(value, MethodType):
+        value = value.__func__
+    if isinstance(value, FunctionType):
+        return package_of_code(value.__code__, value.__globals__)
+    return package_of_module((value if isinstance(value, type) else type(value)).__module__)
+
+
+def is_library(package: str | None) -> bool:
+    """Any other package counts as the user's code: nothing is known of what it does."""
+    return package in _LIBRARIES
+
+
+def frames() -> Iterator[FrameType]:
+    """From the caller outwards."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame:
+        yield frame
+        frame = frame.f_back
+
+
+def users_line(places: Iterable[tuple[str, int]]) -> str | None:
+    """The first of these files and lines that the user can edit: one in no installed package."""
+    for file, line in places:
+        if package_of(file) is None and "__autograph_generated_" not in file:
+            return f"{file}:{line}"
+    return None
+
+
+def calling_line() -> str | None:
+    return users_line((frame.f_code.co_filename, frame.f_lineno) for frame in frames())

@@ -1,0 +1,71 @@
+"""Measures a gain, by now and then letting a few of the program's calls run plain."""
+
+import statistics
+from collections.abc import Hashable
+
+# A run of plain calls lasts for this many and this long. Its first only warms up.
+_PLAIN_CALLS, _PLAIN_SECONDS = 3, 0.03
+# The pause after a run, for each second that it took, and for each second that it lost.
+_PAUSE_FOR_TIME, _PAUSE_FOR_LOSS = 10, 300
+_MOST_SHAPES = 256
+
+
+class _Calls:
+    """The usual and the plain calls that had one set of shapes."""
+
+    def __init__(self) -> None:
+        self.count, self.seconds = 0, 0.0
+        self.plain_count, self.plain_seconds = 0, 0.0
+
+
+class Gauge:
+    """Says when a call should run plain, and compares those calls with the others."""
+
+    def __init__(self) -> None:
+        self.wants_plain = True
+        self.plain_seconds = 0.0
+        self._run: list[tuple[_Calls, float]] = []
+        self._run_seconds = 0.0
+        self._calls: dict[Hashable, _Calls] = {}
+        # What the last run took and how many calls it had, and the same for the calls since.
+        self._last_run, self._count, self._seconds = (0.0, 0), 0, 0.0
+        self._due = 0.0
+
+    def add(self, shapes: Hashable, seconds: float, plain: bool) -> None:
+        if (calls := self._calls.get(shapes)) is None:
+            calls = _Calls()
+            if len(self._calls) < _MOST_SHAPES:
+                self._calls[shapes] = calls
+        if plain:
+            return self._add_plain(calls, seconds)
+        calls.count += 1
+        calls.seconds += seconds
+        self._count += 1
+        self._seconds += seconds
+        if self._seconds >= self._due:
+            took, count = self._last_run
+            lost = took - count * self._seconds / self._count
+            self._due = _PAUSE_FOR_LOSS * lost
+            self.wants_plain = self._seconds >= self._due
+
+    def _add_plain(self, calls: _Calls, seconds: float) -> None:
+        self.plain_seconds += seconds
+        self._run.append((calls, seconds))
+        self._run_seconds += seconds if len(self._run) > 1 else 0
+        if len(self._run) < _PLAIN_CALLS or self._run_seconds < _PLAIN_SECONDS:
+            return
+        usual = statistics.median_low(took for _, took in self._run[1:])
+        # One call may have met a trace or a garbage collection.
+        for each, took in self._run[1:]:
+            if took <= 3 * usual:
+                each.plain_count += 1
+                each.plain_seconds += took
+        self._last_run = usual * len(self._run), len(self._run)
+        self._due, self._count, self._seconds = _PAUSE_FOR_TIME * self._last_run[0], 0, 0.0
+        self._run, self._run_seconds, self.wants_plain = [], 0.0, False
+
+    def compared(self) -> tuple[float, float]:
+        """What the calls with sampled shapes took, and what they would have taken plain."""
+        sampled = [each for each in list(self._calls.values()) if each.plain_count]
+        plain = sum(each.count * each.plain_seconds / each.plain_count for each in sampled)
+        return sum(each.seconds for each in sampled), plain

@@ -1,0 +1,159 @@
+"""What each function, model, predict and fit has cost, for the report."""
+
+import threading
+from collections.abc import Callable, Hashable
+from time import perf_counter
+from typing import Any, TypeVar
+
+from .. import compat
+from ..events import Kind, log
+from ..ownership import calling_line
+from ..state import here, runtime
+from .gauge import Gauge
+
+Result = TypeVar("Result")
+_MOST_NOTES, _MOST_OUTCOMES, _MOST_SITES = 12, 16, 500
+# The engine that a row names is the one that has answered most of about this many last calls.
+_RECENT_CALLS = 8
+
+
+class Outcome:
+    """What became of one traced function: who answers its calls, and what was noted on the way."""
+
+    def __init__(self, subject: str = "") -> None:
+        self._subject, self.seconds = subject, 0.0
+        self.engine, self.precision = "tensorflow", "fp32"
+        self.notes: dict[str, Kind] = {}
+        self.mostly_matmuls = False
+        self._variant, self._lead = None, 0
+
+    def add(self, entry: Any, seconds: float) -> None:
+        """`entry` is the one that gave the answer."""
+        self.seconds += seconds
+        if (variant := entry.variant) is self._variant:
+            self._lead += self._lead < _RECENT_CALLS
+        elif self._lead > 0:
+            self._lead -= 1
+        else:
+            self._variant = variant
+            self.engine, self.precision = variant.engine.partition(" ")[0], variant.precision.name
+
+    def start_afresh(self) -> None:
+        self._lead = 0
+
+    def note(self, kind: Kind, text: str) -> None:
+        log.add(kind, self._subject, text)
+        if len(self.notes) < _MOST_NOTES:
+            self.notes[text] = kind
+
+
+class _Running(threading.local):
+    """The row that the calling thread's time counts towards."""
+
+    site: "Site | None" = None
+
+
+running = _Running()
+
+
+class Site:
+    """One row of the report."""
+
+    # Whether somebody has asked for the report, and so for gains to be measured.
+    measuring = False
+
+    def __init__(self, kind: str, name: str, where: str | None) -> None:
+        self.kind, self.name, self.where = kind, name, where
+        self.count, self.seconds = 0, 0.0
+        self.seconds_waiting = self.seconds_tracing = 0.0
+        # Of a trace that plain TensorFlow would have made a second time.
+        self.seconds_spared = 0.0
+        self.traces = 0
+        self.outcomes: list[Outcome] = []
+        # Why its Python is not traced, and the step that would change that.
+        self.reason = self.advice = ""
+        # False where a plain call would draw from another random stream.
+        self.comparable = True
+        self.gauge, self._first_seconds = Gauge(), 0.0
+        # Of a fit: the shapes and the start of the step that is running.
+        self._step: tuple[Hashable, float] | None = None
+        self._has_steps = False
+
+    def attach(self, outcome: Outcome) -> None:
+        if outcome not in self.outcomes:
+            longest = sorted(self.outcomes, key=lambda each: -each.seconds)
+            self.outcomes = [*longest[:_MOST_OUTCOMES], outcome]
+
+    def _may_sample(self) -> bool:
+        """Plain calls come by the clock, and round in their own way."""
+        return self.comparable and not compat.is_deterministic()
+
+    def run(self, call: Callable[..., Result], *args: Any, shapes: Hashable = None) -> Result:
+        """Only calls with equal `shapes` are compared, and none without."""
+        outer, was_plain = running.site, here.plain
+        gauged = shapes is not None and self.count and self._may_sample() and not was_plain
+        plain = here.plain = was_plain or bool(gauged and self.gauge.wants_plain)
+        running.site, start = self, perf_counter()
+        try:
+            result = call(*args)
+        finally:
+            seconds = perf_counter() - start
+            running.site, here.plain, self._step = outer, was_plain, None
+            self.count += 1
+            self.seconds += seconds
+        if self.count.bit_count() == 1:
+            # The first call is often a warm-up, on a line of its own.
+            self.where = calling_line()
+            self._first_seconds = self._first_seconds or seconds
+        if gauged:
+            self.gauge.add(shapes, seconds, plain)
+            if plain:
+                # No controller sees a plain call, and a benchmark must go on warming up.
+                runtime.settling_calls += 1
+        return result
+
+    def end_step(self, *, counts: bool = True) -> None:
+        if self._step:
+            if counts:
+                self.gauge.add(self._step[0], perf_counter() - self._step[1], here.plain)
+            self._step, here.plain = None, False
+
+    def next_step_is_plain(self) -> bool:
+        return self._has_steps and self._may_sample() and self.gauge.wants_plain
+
+    def begin_step(self, shapes: Hashable) -> None:
+        """A fit is one long call, so its steps are compared, each with its input and callbacks."""
+        if self._has_steps and self._may_sample():
+            here.plain, self._step = self.gauge.wants_plain, (shapes, perf_counter())
+        self._has_steps = True
+
+    def speed_up(self) -> float | None:
+        """What was not compared, such as the first call, counts on both sides."""
+        ours, plain = self.gauge.compared()
+        rest = self._first_seconds
+        if self._has_steps:
+            rest = self.seconds - self.gauge.plain_seconds - ours
+        plain += self.seconds_spared
+        return (rest + plain) / (rest + ours) if ours and rest >= 0 else None
+
+
+sites: dict[tuple[str, str, str | None], Site] = {}
+runtime.after_fork["report"] = sites.clear
+
+
+def site(kind: str, name: str) -> Site:
+    """For the line of the program that is calling."""
+    key = kind, name, calling_line()
+    if key not in sites and len(sites) >= _MOST_SITES:
+        sites.pop(min(list(sites.items()), key=lambda item: item[1].seconds)[0], None)
+    return sites.get(key) or sites.setdefault(key, Site(*key))
+
+
+def waiting(read: Callable[..., Result], *args: Any) -> Result:
+    """Runs a read from an input pipeline."""
+    start = perf_counter()
+    try:
+        return read(*args)
+    finally:
+        if running.site:
+            running.site.seconds_waiting += perf_counter() - start

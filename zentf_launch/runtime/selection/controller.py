@@ -1,0 +1,314 @@
+"""Applies the policy to one target, through named states.
+
+Threading rule: only the holder of `_lock` changes a controller, and nobody waits for that lock. The
+hot path reads immutable routes. The build thread is given values and returns values.
+"""
+
+import enum
+import math
+import threading
+from collections.abc import Callable, Sequence
+from functools import partial
+from time import perf_counter
+from typing import Any, NamedTuple
+
+from ..engines.contract import Plan, Refusal
+from ..events import brief, log
+from ..guards import Guard, NotForked, TimingAllowed
+from ..interrupts import raise_if_interrupt
+from ..sizes import Sizes, fits
+from ..state import here, runtime
+from ..threads import compute_threads
+from ..worker import CAN_YIELD, Job
+from . import policy
+from .dispatch import Dispatch, Entry, Route
+from .ledger import Ledger
+from .policy import Build, Outlook, Wait
+from .race import Race
+from .target import Sample, Target
+from .trial import Attempt, Trial, attempt, finding_of
+from .verify import Wrong
+
+
+class State(enum.Enum):
+    """A trial goes from BUILDING, through VERIFYING if one call was not enough, to RACING."""
+
+    WAITING = enum.auto()
+    SURVEYING = enum.auto()
+    BUILDING = enum.auto()
+    VERIFYING = enum.auto()
+    RACING = enum.auto()
+    STOPPED = enum.auto()
+
+
+class _Step(NamedTuple):
+    """Something that needs the present call as a sample."""
+
+    plan: Plan
+    is_build: bool
+    use: Callable[[Sample], bool]
+
+
+class Controller:
+    """Runs one target's calls, and between them decides what to build, verify, race and keep."""
+
+    def __init__(
+        self, target: Target, call: Any, clock: Callable[[], float] = perf_counter
+    ) -> None:
+        self._target, self._clock, self._lock = target, clock, threading.Lock()
+        self._dispatch = Dispatch(target.reference, target.may_repeat, self._wake)
+        self.ledger = Ledger(target, call)
+        self._history = self.ledger.history
+        self.state = State.WAITING
+        self._trial: Trial | None = None
+        self._survey: Job[list[Plan]] | None = None
+        # The run time at which the policy is asked again.
+        self._due, self._is_settling = 0.0, False
+        self._steps = 0, here.steps_ahead
+
+    def __call__(self, call: Any) -> Any:
+        sizes = self._target.sizes_of(call)
+        route = self.ledger.routes.get(sizes)
+        if route is None or self._history.seconds >= self._due:
+            return self._attend(call, sizes)
+        return self._serve(route, call, sizes)
+
+    def _serve(self, route: Route, call: Any, sizes: Sizes) -> Any:
+        start = self._clock()
+        entry, outputs = self._dispatch.run(route, call)
+        seconds = self._clock() - start
+        entry.seconds += seconds
+        self._history.add(sizes, seconds, entry.is_kept)
+        self._target.note_answer(entry, seconds)
+        runtime.settling_calls += self._is_settling
+        return outputs
+
+    def _wake(self) -> None:
+        """Has the next call attended to before it runs. Any thread may do this."""
+        self._due = 0.0
+        self.ledger.forget_routes()
+
+    def _attend(self, call: Any, sizes: Sizes) -> Any:
+        """Work that this call does not need follows it, so that it starts as soon as ever."""
+        ledger = self.ledger
+        if sizes not in ledger.routes or ledger.builds_at_once:
+            if (sample := self._work(call, sizes, has_run=False)) and sample.outputs is not None:
+                runtime.settling_calls += 1
+                return sample.outputs
+            return self._serve_or_race(call, sizes)
+        outputs = self._serve_or_race(call, sizes)
+        self._work(call, sizes, has_run=True)
+        return outputs
+
+    def _serve_or_race(self, call: Any, sizes: Sizes) -> Any:
+        trial, route = self._trial, self.ledger.route(sizes)
+        if trial and trial.race and trial.entry and trial.entry.sizes.holds(sizes):
+            return self._race(trial.race, trial.entry, route, call, sizes)
+        return self._serve(route, call, sizes)
+
+    def _work(self, call: Any, sizes: Sizes, *, has_run: bool) -> Sample | None:
+        """Takes the steps that are due. A sample may run the call, whose errors must get out."""
+        if not self._lock.acquire(blocking=False):
+            return None
+        try:
+            while step := self._contained(self._next_step, call, sizes, has_run):
+                sample = self._target.sample(call, step.plan, to_build=step.is_build)
+                if sample and not sample.is_complete:
+                    self._wake()
+                # Only after a build that failed at once is there more to do in this call.
+                elif sample and self._contained(step.use, sample) and sample.outputs is None:
+                    continue
+                return sample
+            return None
+        finally:
+            self._lock.release()
+
+    def _contained(self, step: Callable[..., Any], *arguments: Any) -> Any:
+        """No decision is worth stopping the program."""
+        try:
+            return step(*arguments)
+        except Exception as error:
+            raise_if_interrupt(error)
+            self._stop()
+            log.add("failed", self._target.name, f"stays as it is, after {brief(error)}")
+            return None
+
+    def _stop(self) -> None:
+        self.state, self._trial, self._is_settling = State.STOPPED, None, False
+
+    def _next_step(self, call: Any, sizes: Sizes, has_run: bool) -> _Step | None:
+        """What this call is needed for as a sample, if for anything."""
+        ledger, is_due = self.ledger, self._history.seconds >= self._due
+        if is_due:
+            self._due = self._history.seconds + runtime.config.patience * policy.SHORTEST_PAUSE
+            ledger.drop_failed(call)
+        racing = self._trial.entry if self._trial and self._trial.race else None
+        if runtime.forked or self.state is State.STOPPED:
+            self._stop()
+            self._due = math.inf
+        elif (is_due or ledger.builds_at_once) and (build := self._advance(call, sizes)):
+            return _Step(build.plan, True, partial(self._start_job, build, call, sizes))
+        elif unchecked := ledger.unchecked(sizes, racing):
+            entry, plan, pays = unchecked
+            check = _Step(plan, False, partial(self._check_sizes, entry, sizes))
+            return check if pays and not has_run else None
+        ledger.remember_route(sizes)
+        return None
+
+    def _advance(self, call: Any, sizes: Sizes) -> Build | None:
+        """Moves on from whatever has ended, and returns a build that needs a sample."""
+        if self.state is State.SURVEYING and self._survey and self._survey.done:
+            self.state, survey, self._survey = State.WAITING, self._survey, None
+            self.ledger.adopt(survey.result())
+        if trial := self._trial:
+            self._follow(trial, call)
+        if self.state is State.VERIFYING and self._trial:
+            build = self._trial.build
+            can_start = build.at_once or runtime.worker.can_start(yields=False)
+            return build if can_start and fits(sizes, build.variant.sizes) else None
+        return self._decide(call, sizes) if self.state is State.WAITING else None
+
+    def _outlook(self) -> Outlook:
+        history, config, ahead, timing = (
+            self._history,
+            runtime.config,
+            here.steps_ahead,
+            TimingAllowed(),
+        )
+        (calls, before), horizon = self._steps, None
+        self._steps = history.calls, ahead
+        # The function for an epoch's last batch runs only steps that lie far apart.
+        if before > ahead > 0 and history.calls > max(calls, 1):
+            share_of_steps = (history.calls - calls) / (before - ahead)
+            horizon = ahead * share_of_steps * history.seconds / (history.calls - 1)
+        return Outlook(
+            horizon,
+            None if timing.holds(None) else timing.why(),
+            config.patience,
+            compute_threads(),
+            CAN_YIELD and not config.has_quota,
+            runtime.build_times.factors(),
+            frozenset(runtime.memory.loaded),
+        )
+
+    def _decide(self, call: Any, sizes: Sizes) -> Build | None:
+        ledger, outlook = self.ledger, self._outlook()
+        ask = partial(policy.next_action, self._history, ledger.open_plans(call), ledger.verdicts)
+        # Reading the memory's state takes a millisecond, so it waits until a build is due.
+        if isinstance(action := ask(sizes, outlook), Build):
+            action = ask(sizes, outlook._replace(room=runtime.memory.room()))
+        if isinstance(action, Wait):
+            self._is_settling = action.seconds < policy.SOON
+            is_early = self._history.calls < policy.CALLS_WATCHED
+            pause = 0 if is_early else min(action.seconds, policy.LONGEST_PAUSE)
+            self._due = self._history.seconds + pause
+            if action.why:
+                self._target.note_obstacle(action.why)
+            return None
+        self._is_settling = True
+        if action.plan.engine != policy.SURVEY:
+            return (
+                action if action.at_once or runtime.worker.can_start(yields=action.yields) else None
+            )
+        survey = Job(partial(self._target.plans, call, self._history.quickest))
+        if runtime.worker.start(survey):
+            self.state, self._survey = State.SURVEYING, survey
+        return None
+
+    def _start_job(self, build: Build, call: Any, sizes: Sizes, sample: Sample) -> bool:
+        """True if the trial is over already, with nothing kept."""
+        guards: Sequence[Guard] = [*self._target.guards(build.plan, call), NotForked()]
+        if not (build.plan.is_forced and build.at_once):
+            guards = [*guards, TimingAllowed()]
+        trial = self._trial or Trial(build, guards, self._history.seconds)
+        work = partial(attempt, self._target, build, trial.entry, self.ledger.unverified, sample)
+        job = Job(work, yields=build.yields and not trial.entry)
+        if build.at_once:
+            job.run()
+            if error := job.result().error:
+                raise_if_interrupt(error)
+        elif not runtime.worker.start(job):
+            return False
+        runtime.memory.loaded.setdefault(build.plan.engine, build.plan.first_memory)
+        self.state, self._trial, trial.job, trial.sizes = State.BUILDING, trial, job, sizes
+        if build.at_once:
+            self._follow(trial, call)
+        return build.at_once and not self._trial and not self.ledger.is_kept(build.variant)
+
+    def _follow(self, trial: Trial, call: Any) -> None:
+        """Takes a trial as far as it can go now."""
+        plan = trial.build.plan
+        if trial.job and not trial.job.done:
+            if trial.job.yields and policy.is_overdue(plan, self._history, self._outlook()):
+                runtime.worker.hurry()
+        elif failed := next((each for each in trial.guards if not each.holds(call)), None):
+            self._end(trial, "postponed", failed.why())
+        elif trial.job:
+            self._collect(trial, trial.job)
+        elif trial.entry and (failure := trial.entry.failure):
+            crashed = isinstance(failure, Exception)
+            self._end(trial, *(("failed", brief(failure)) if crashed else ("postponed", "")))  # type: ignore[arg-type]
+        elif trial.race and (wins := trial.race.challenger_wins()) is not None:
+            self._judge(trial, trial.race, wins)
+        elif self._history.seconds > trial.began + policy.LONGEST_TRIAL + 2 * plan.seconds:
+            self._end(trial, "postponed", "its sizes did not come back")
+        if self.state is State.RACING:
+            self._due = 0.0
+
+    def _collect(self, trial: Trial, job: Job[Attempt]) -> None:
+        found, (plan, variant, *_), trial.job = job.result(), trial.build, None
+        self.ledger.judge_default(found.default_error)
+        if found.entry and not trial.entry:
+            trial.entry, trial.began = found.entry, self._history.seconds
+            trial.entry.guards = (*trial.guards, *trial.entry.guards)
+            runtime.memory.charge(trial.entry, plan.memory)
+            if not job.yields:
+                trial.build_seconds = found.build_seconds
+                runtime.build_times.add(plan.engine, plan.seconds, found.build_seconds)
+        if trial.entry and found.is_verified:
+            trial.entry.sizes.record(trial.sizes, is_right=True)
+            before = self.ledger.verdicts.get(variant)
+            is_first = not self.ledger.champion(trial.sizes).is_kept
+            if plan.is_capture or (plan.is_forced and is_first) or (before and before.speed_up):
+                return self._end(trial, "kept", "without a race")
+            needed = policy.needed_speed_up(plan, runtime.memory.room())
+            self.state, trial.race = State.RACING, Race(self._clock, needed)
+            self.ledger.enter_race(trial)
+        elif trial.entry and trial.deserves_another_sample(found.error):
+            self.state = State.VERIFYING
+        else:
+            error = found.error or Refusal("its checks decline every call")
+            self._end(trial, *finding_of(error), was_unlucky=getattr(error, "may_pass", False))
+
+    def _judge(self, trial: Trial, race: Race, wins: bool) -> None:
+        champion = self.ledger.champion(trial.sizes)
+        why = f"{race.speed_up:.2f} times the speed of {champion.variant}"
+        speed_up = race.speed_up * self.ledger.speed_up_of(champion) if wins else None
+        self._end(trial, "kept" if wins else "lost", why, ratios=race.ratios, speed_up=speed_up)
+
+    def _end(self, trial: Trial, outcome: Any, why: str, **details: Any) -> None:
+        self.state, self._trial, self._due = State.WAITING, None, 0.0
+        self.ledger.conclude(trial, outcome, why, **details)
+
+    def _check_sizes(self, entry: Entry, sizes: Sizes, sample: Sample) -> bool:
+        """Compares a build for open sizes with the reference, at sizes that are new to it."""
+        try:
+            if self._target.verify(entry, sample):
+                entry.sizes.record(sizes, is_right=True)
+        except Exception as error:
+            raise_if_interrupt(error)
+            entry.sizes.record(sizes, is_right=False)
+            why = str(error) if isinstance(error, Wrong | Refusal) else brief(error)
+            self._target.note_obstacle(f"not on {entry.variant} at sizes {sizes}: {why}")
+        return False
+
+    def _race(self, race: Race, challenger: Entry, route: Route, call: Any, sizes: Sizes) -> Any:
+        worker = runtime.worker
+        challenged, epoch, start, finished = race.enter(), worker.epoch, self._clock(), False
+        try:
+            outputs = self._serve((challenger, *route) if challenged else route, call, sizes)
+            finished = True
+        finally:
+            disturbed = not finished or worker.busy or epoch != worker.epoch
+            race.leave(challenged, self._clock() - start, sizes, disturbed=disturbed)
+        return outputs

@@ -1,0 +1,85 @@
+"""The hot path: runs a call on the first entry whose guards hold. It takes no lock."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ..guards import Guard, SizeGuard
+from ..interrupts import raise_if_interrupt
+from . import policy
+from .verdicts import Variant
+
+
+class Entry:
+    """An executable and all that it assumes. It returns None for a call that it declines."""
+
+    def __init__(
+        self,
+        variant: Variant,
+        executable: Callable[[Any], Any],
+        guards: Sequence[Guard] = (),
+        *,
+        is_proven: bool = True,
+    ) -> None:
+        self.variant, self.executable, self.guards = variant, executable, tuple(guards)
+        self.sizes = SizeGuard(variant.sizes, is_proven=is_proven)
+        # The guard that failed or the error that it raised. It never runs again after either.
+        self.failure: Guard | Exception | None = None
+        self.has_run = self.is_kept = False
+        self.seconds = 0.0
+        self.declined = self.rest = 0
+
+    def holds(self, call: Any) -> bool:
+        for guard in self.guards:
+            if not guard.holds(call):
+                self.failure = self.failure or guard
+                break
+        return self.failure is None
+
+
+Route = tuple[Entry, ...]
+
+
+class Dispatch:
+    """Runs routes, and falls back on `reference`, which is the program's own way.
+
+    `may_repeat` says whether a call can be run again after an entry's error.
+    """
+
+    def __init__(
+        self,
+        reference: Entry,
+        may_repeat: Callable[[Entry, Exception], bool],
+        on_failure: Callable[[], None],
+    ) -> None:
+        self.reference, self._may_repeat, self._on_failure = reference, may_repeat, on_failure
+
+    def run(self, route: Route, call: Any) -> tuple[Entry, Any]:
+        """The entry that answered, and its answer."""
+        for entry in route:
+            if not entry.holds(call):
+                self._on_failure()
+                continue
+            if entry.rest > 0:
+                entry.rest -= 1
+                continue
+            try:
+                outputs = entry.executable(call)
+            except Exception as error:
+                raise_if_interrupt(error)
+                if not self._may_repeat(entry, error):
+                    raise
+                failure = error
+            else:
+                entry.has_run = True
+                if outputs is not None:
+                    entry.declined = 0
+                    return entry, outputs
+                entry.declined += 1
+                entry.rest = policy.rest_after(entry.declined)
+                continue
+            # If the reference raises too, the error is the program's, and the entry stays.
+            outputs = self.reference.executable(call)
+            entry.failure = failure
+            self._on_failure()
+            return self.reference, outputs
+        return self.reference, self.reference.executable(call)

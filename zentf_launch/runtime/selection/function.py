@@ -1,0 +1,171 @@
+"""A traced function as a controller's target: the engines plan it, build it and are verified."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from .. import compat, engines
+from ..config import Config
+from ..engines import Choice, Lineup
+from ..engines.contract import Plan, Refusal, Request
+from ..events import subject_of
+from ..graph import analysis, costs, effects
+from ..graph.editable import Graph
+from ..graph.effects import Access
+from ..graph.emit import Call
+from ..graph.traced import Traced
+from ..guards import FrozenWeights, Guard
+from ..interrupts import contained
+from ..memory import Memory
+from ..precision import FP32
+from ..reporting.usage import Outcome
+from ..sizes import Pattern, Sizes
+from ..state import runtime
+from . import policy
+from .dispatch import Entry
+from .verdicts import Variant, Verdict
+from .verify import Comparison, Snapshot
+
+
+def with_sizes(graph: Graph, places: Sequence[int], sizes: Pattern) -> Graph:
+    """Narrows the shapes of the arguments at these places."""
+    for at, shape in zip(places, sizes or (), strict=False):
+        node = graph.nodes[graph.args[at]]
+        node.proto.attr["shape"].shape.CopyFrom(tf.TensorShape(shape).as_proto())
+        node.tensors = [tf.TensorSpec(shape, node.tensors[0].dtype)]
+    return graph
+
+
+def with_traced_names(error: BaseException) -> None:
+    """With the traced function's name, TensorFlow can add the program's own stack trace."""
+    if isinstance(error, tf.errors.OpError):
+        setattr(error, compat.ERROR_MESSAGE, re.sub(r"_zentf\d+\b", "", error.message))
+
+
+class FunctionTarget:
+    """Its calls are lists of tensors: the arguments, then what the function captures."""
+
+    def __init__(self, traced: Traced, lineup: Lineup, config: Config, outcome: Outcome) -> None:
+        self._traced, self._lineup, self._config, self._outcome = traced, lineup, config, outcome
+        self.name, self._open = subject_of(traced.name), traced.open_shapes
+        self._is_pure = effects.is_pure(traced.ops)
+        self.reference = Entry(Variant("tensorflow", FP32), traced.original)
+        self.survey = policy.survey_of(traced.size) if lineup.challengers else None
+        self.note_answer = outcome.add
+        self._default: Choice | None = None
+        # For each plan, the places of the arguments that it freezes.
+        self._frozen: dict[Plan, list[int]] = {}
+
+    def sizes_of(self, call: Sequence[Any]) -> Sizes:
+        return tuple([compat.shape_of(call[at]) for at in self._open]) if self._open else ()
+
+    def _freezable(self, graph: Graph, call: Sequence[Any]) -> frozenset[str]:
+        """The variables that the function only reads, and whose writes will be seen."""
+        traced = self._traced
+        read = {at: call[at] for at in traced.variables if traced.access[at] == Access.READ}
+        watchable = runtime.weights.watchable(read, (call[at] for at in traced.written))
+        return frozenset(graph.args[at] for at in watchable)
+
+    def _plan(self, graph: Graph, name: str, request: Request, **traits: Any) -> Plan | None:
+        plan = engines.load(name, self._config).plan(graph, request)
+        if isinstance(plan, Refusal):
+            self._outcome.note("refused", f"not on {name}: {plan}")
+            return None
+        plan = plan._replace(**traits)
+        self._frozen[plan] = [at for at, each in enumerate(graph.args) if each in plan.frozen]
+        return plan
+
+    def default(self, call: Sequence[Any], *, freeze: bool) -> Entry | None:
+        if analysis.HEAVY.isdisjoint(self._traced.ops):
+            return None
+        with contained(self.name, "runs unchanged"):
+            graph = self._traced.graph()
+            # A second copy of a seeded random op would start its stream again.
+            freeze &= self._config.frozen_weights and not effects.kernel_state(self._traced.ops)
+            freezable = self._freezable(graph, call) if freeze else frozenset()
+            for name, precision in self._lineup.defaults:
+                if plan := self._plan(graph, name, Request(precision, freezable)):
+                    self._default, guards = (name, precision), self.guards(plan, call)
+                    engine = engines.load(name, self._config)
+                    executable = engine.build(graph.freezing(plan.frozen), plan, call)
+                    if type(executable) is Call and name == self.reference.variant.engine:
+                        return None
+                    return Entry(Variant(name, precision), executable, guards)
+        return None
+
+    def _plans(
+        self, choices: Sequence[Choice], call: Sequence[Any], call_seconds: float, *, forced: bool
+    ) -> list[Plan]:
+        if not (choices := [each for each in choices if each != self._default]):
+            return []
+        graph = self._traced.graph()
+        self._outcome.mostly_matmuls = costs.is_mostly_matmuls(graph, call_seconds)
+        freezable = self._freezable(graph, call)
+        saturation = costs.saturation(graph, call, call_seconds, avx512=self._config.avx512)
+        # A verification runs beside the program's own call, on copies of what it writes or gathers.
+        gathered = {node.inputs[0][0] for node in graph.find("ResourceGather")} & {*graph.variables}
+        size = costs.activation_bytes(graph, call) + costs.bytes_of(graph, gathered)
+        size += 4 * costs.bytes_of(graph, graph.written)
+        traits = {"verifying_memory": Memory(size, size), "is_forced": forced}
+        found = (
+            self._plan(graph, name, Request(precision, freezable, saturation), **traits)
+            for name, precision in choices
+        )
+        return [plan for plan in found if plan]
+
+    def first_plans(self, call: Sequence[Any]) -> list[Plan]:
+        with contained(self.name, "stays as it is"):
+            return self._plans(self._lineup.forced, call, float("inf"), forced=True)
+        return []
+
+    def plans(self, call: Sequence[Any], call_seconds: float) -> list[Plan]:
+        return self._plans(self._lineup.challengers, call, call_seconds, forced=False)
+
+    def guards(self, plan: Plan, call: Sequence[Any]) -> Sequence[Guard]:
+        handles = {at: call[at] for at in self._frozen[plan]}
+        return [FrozenWeights(handles)] if handles else []
+
+    def sample(self, call: Sequence[Any], plan: Plan, *, to_build: bool) -> Comparison | None:
+        traced = self._traced
+        if self._is_pure and not to_build:
+            return Comparison(Snapshot(call, {}), traced.original, [], traced.original(call))
+        # A variable that was never given a value cannot be read, as the call itself will say.
+        with contained():
+            snapshot = Snapshot(call, traced.variables, set(self._frozen[plan]))
+            return Comparison(snapshot, traced.original, traced.written)
+        return None
+
+    def build(self, plan: Plan, variant: Variant, sample: Comparison) -> Entry:
+        graph = with_sizes(self._traced.graph(), self._open, variant.sizes).freezing(plan.frozen)
+        engine = engines.load(plan.engine, self._config)
+        executable = engine.build(graph, plan, sample.snapshot.args())
+        return Entry(variant, executable, is_proven=plan.is_proven)
+
+    def verify(self, entry: Entry, sample: Comparison) -> bool:
+        return sample.verify(entry.executable, entry.variant.precision)
+
+    def may_repeat(self, entry: Entry, error: Exception) -> bool:
+        """Only if the call cannot have changed anything, as no step may be taken twice."""
+        is_op_error = isinstance(error, tf.errors.OpError)
+        never_started = is_op_error and not entry.has_run and "{{node" not in str(error)
+        return self._is_pure or never_started
+
+    def announce(self, verdict: Verdict) -> None:
+        variant, outcome, why = verdict[:3]
+        if outcome == "kept":
+            self._outcome.start_afresh()
+            self._outcome.note("kept", f"{variant} kept: {why}")
+        elif outcome == "lost":
+            self._outcome.note("lost", f"{variant} dropped: {why}")
+        elif outcome == "failed":
+            self._outcome.note("failed", f"{variant} dropped, after {why}")
+        elif outcome == "expired":
+            self._outcome.start_afresh()
+            self._outcome.note("expired", f"{variant} dropped for now: {why}")
+        elif outcome != "postponed" and why:
+            self._outcome.note(outcome, f"not on {variant}: {why}")
+
+    def note_obstacle(self, why: str) -> None:
+        self._outcome.note("refused", why)

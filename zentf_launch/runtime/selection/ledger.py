@@ -1,0 +1,191 @@
+"""One target's entries, plans and verdicts. Only the holder of the controller's lock writes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ..engines.contract import Plan
+from ..events import brief
+from ..guards import Guard
+from ..sizes import Sizes, fits, is_exact
+from ..state import runtime
+from . import policy
+from .dispatch import Entry, Route
+from .target import Target
+from .trial import Trial
+from .verdicts import History, Outcome, Tally, Variant, Verdict
+from .verify import Wrong
+
+_MOST_ROUTES = 1024
+
+
+class Ledger:
+    """What has been tried for a target, and what runs its calls now."""
+
+    def __init__(self, target: Target, call: Any) -> None:
+        self._target, self.history = target, History()
+        self.verdicts: dict[Variant, Verdict] = {}
+        # The newest first.
+        self.kept: Route = ()
+        self.default = target.default(call, freeze=True)
+        # The default runs before anything is verified, so it is compared beside the first build.
+        self.unverified = self.default
+        # For sizes that need no further decision, the entries to try in order.
+        self.routes: dict[Sizes, Route] = {}
+        self._first_plans = target.first_plans(call)
+        self._surveyed: list[Plan] | None = None
+        # Whether a build may be due before a call, and not only beside the program.
+        self.builds_at_once = bool(self._first_plans)
+        self._probes: dict[Plan, Sequence[Guard]] = {}
+        # Of the entries that are kept or racing.
+        self._plans: dict[Variant, Plan] = {}
+
+    def route(self, sizes: Sizes) -> Route:
+        entries = (*self.kept, self.default)
+        return tuple(each for each in entries if each and each.sizes.holds(sizes))
+
+    def remember_route(self, sizes: Sizes) -> None:
+        if len(self.routes) >= _MOST_ROUTES:
+            self.forget_routes()
+        if sizes not in self.routes:
+            self.routes[sizes] = self.route(sizes)
+
+    def forget_routes(self) -> None:
+        self.routes = {}
+
+    def champion(self, sizes: Sizes) -> Entry:
+        return (*self.route(sizes), self._target.reference)[0]
+
+    def is_kept(self, variant: Variant) -> bool:
+        return any(each.variant == variant for each in self.kept)
+
+    def speed_up_of(self, entry: Entry) -> float:
+        return (self.verdicts[entry.variant].speed_up if entry.is_kept else None) or 1.0
+
+    def adopt(self, plans: list[Plan]) -> None:
+        self._surveyed = plans
+
+    def _has_failed(self, plan: Plan) -> bool:
+        own = [each.outcome for each in self.verdicts.values() if each.variant.follows(plan)]
+        return bool(own) and {"wrong", "refused", "failed"}.issuperset(own)
+
+    def _is_stable(self, plan: Plan, call: Any) -> bool:
+        """A change in what a plan assumes starts its wait again. False if it can never hold."""
+        probe = self._probes.get(plan)
+        if probe is None or not all(guard.holds(call) for guard in probe):
+            if probe is not None:
+                self.history.stable_since[plan] = self.history.seconds
+            probe = self._probes[plan] = self._target.guards(plan, call)
+        return all(guard.holds(call) for guard in probe)
+
+    def open_plans(self, call: Any) -> list[Plan]:
+        """Those that the policy may choose from."""
+        plans = [x for x in self._first_plans if not (x.is_forced and self._has_failed(x))]
+        self.builds_at_once = bool(plans)
+        survey = self._target.survey
+        if not plans and self._surveyed is None:
+            return [survey] if survey else []
+        plans = plans or self._surveyed or []
+        if all(self._is_stable(plan, call) for plan in plans if plan.frozen):
+            return plans
+        # A weight can no longer be watched, so every engine must plan without it.
+        self._first_plans, self._surveyed = self._target.first_plans(call), None
+        self._probes, self.history.stable_since = {}, {}
+        return []
+
+    def unchecked(self, sizes: Sizes, racing: Entry | None) -> tuple[Entry, Plan, bool] | None:
+        """An entry that lacks only a check of these sizes, its plan, and whether that pays now."""
+        for entry in (racing, *self.kept):
+            if entry and entry.sizes.could_admit(sizes) and not entry.failure:
+                plan = self._plans[entry.variant]
+                speed_up = self.verdicts[entry.variant].speed_up if entry.is_kept else None
+                calls = self.history.by_sizes.get(sizes, Tally()).calls
+                pays = policy.check_pays(plan, speed_up, calls, runtime.config.patience)
+                return entry, plan, pays or entry.sizes.is_proven
+            if entry and entry.is_kept and entry.sizes.holds(sizes):
+                break
+        return None
+
+    def enter_race(self, trial: Trial) -> None:
+        self._plans[trial.build.variant] = trial.build.plan
+        self.forget_routes()
+
+    def _record(
+        self, variant: Variant, outcome: Outcome, why: str, odds: float, **known: Any
+    ) -> None:
+        before = self.verdicts.get(variant) or Verdict(variant, outcome)
+        known = {name: value for name, value in known.items() if value is not None}
+        verdict = self.verdicts[variant] = before._replace(
+            outcome=outcome,
+            why=why,
+            at=self.history.seconds,
+            at_call=self.history.calls,
+            odds=before.odds * odds,
+            **known,
+        )
+        self.forget_routes()
+        self._target.announce(verdict)
+
+    def conclude(
+        self, trial: Trial, outcome: Outcome, why: str, *, was_unlucky: bool = False, **known: Any
+    ) -> None:
+        plan, variant, *_ = trial.build
+        if outcome == "kept" and (winner := trial.entry):
+            self._plans[variant], winner.is_kept, self.history.unserved = plan, True, Tally()
+            # A build for exact sizes is faster than one for open sizes, so it stays in front.
+            entries = winner, *self._outlasting(winner)
+            self.kept = tuple(
+                sorted(entries, key=lambda each: not self._is_specialised(each, plan))
+            )
+        odds = policy.odds_after(outcome, was_unlucky=was_unlucky)
+        self._record(variant, outcome, why, odds, build_seconds=trial.build_seconds, **known)
+
+    @staticmethod
+    def _is_specialised(entry: Entry, newest: Plan) -> bool:
+        return is_exact(entry.variant.sizes) and entry.variant.follows(newest)
+
+    def _outlasting(self, winner: Entry) -> list[Entry]:
+        """What a winner beat stays for when its weights change, unless that holds weights too."""
+        others = []
+        for entry in self.kept:
+            sizes = entry.variant.sizes
+            is_covered = winner.variant.sizes is None or (
+                sizes is not None and fits(sizes, winner.variant.sizes)
+            )
+            is_narrower = is_exact(sizes) and sizes != winner.variant.sizes
+            if is_covered and not is_narrower and self._plans[entry.variant].frozen:
+                self.verdicts[entry.variant] = self.verdicts[entry.variant]._replace(outcome="lost")
+            else:
+                others.append(entry)
+        return others
+
+    def judge_default(self, error: Wrong | bool | None) -> None:
+        if error is not None:
+            self.unverified = None
+        if isinstance(error, Wrong) and self.default:
+            self._drop_default(Verdict(self.default.variant, "wrong", str(error)), None)
+
+    def _drop_default(self, verdict: Verdict, replacement: Entry | None) -> None:
+        self.default = self.unverified = replacement
+        self.forget_routes()
+        self._target.announce(verdict)
+
+    def drop_failed(self, call: Any) -> None:
+        """Takes out the entries that the hot path has found broken."""
+        if self.default and (failure := self.default.failure):
+            if isinstance(failure, Exception):
+                self._drop_default(Verdict(self.default.variant, "failed", brief(failure)), None)
+            else:
+                verdict = Verdict(self.default.variant, "expired", failure.why())
+                self._drop_default(verdict, self._target.default(call, freeze=False))
+        for entry in self.kept:
+            if failure := entry.failure:
+                self.kept = tuple(each for each in self.kept if each is not entry)
+                variant, self.history.unserved = entry.variant, Tally()
+                if isinstance(failure, Exception):
+                    self._record(variant, "failed", brief(failure), policy.odds_after("failed"))
+                    continue
+                paid = policy.has_paid_off(
+                    self._plans[variant], self.verdicts[variant], entry.seconds
+                )
+                odds = policy.odds_after("expired", paid_off=paid)
+                self._record(variant, "expired", failure.why(), odds)

@@ -1,0 +1,266 @@
+"""When a build is worth making. Every function here is pure, and they hold every such number.
+
+There is one question: does time left x chance of a win x share saved exceed the cost? A Keras loop
+says how much time is left. Any other program is taken to go on for as long as it has run.
+"""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from ..engines.contract import Plan
+from ..memory import Memory, Room
+from ..precision import FP32
+from ..sizes import Pattern, Sizes, fits, is_exact, widened
+from .verdicts import History, Outcome, Tally, Variant, Verdict
+
+# A program of this many calls is never made to wait for a build.
+_FEWEST_CALLS = 5
+# The policy is asked before each of the first calls, as a Keras loop may be about to pay for much.
+CALLS_WATCHED = _FEWEST_CALLS + 2
+_MOST_EXACT_BUILDS = 8
+# On a guess, a compile of several seconds may take this share of the run so far, and no more.
+_STAKE = 0.04
+# The part of a build that runs Python, and so cannot yield.
+_SHARE_THAT_CANNOT_YIELD = 0.06
+# A loop that is known to end soon is followed by others, but that counts for this much less.
+_FAITH_IN_FURTHER_LOOPS = 0.25
+# An engine that has won is seldom beaten by those after it in the table.
+_CHANCE_AFTER_A_WIN = 0.1
+_LARGEST_SHARE_OF_OPEN_SIZES = 0.2
+# A build that would fill the free memory costs this many times more.
+_COST_OF_MEMORY = 10
+# A winner must be this much faster, so that noise does not crown it, and this much more for each
+# time that it would double the process's memory.
+_MARGIN, _MARGIN_FOR_MEMORY = 0.03, 0.1
+_LONGEST_REST = 64
+# Run time between two looks at the policy.
+SHORTEST_PAUSE, LONGEST_PAUSE = 0.01, 0.25
+# A benchmark goes on warming up while a build is due within this much run time.
+SOON = 10.0
+# After this much run time, a trial whose sizes do not come back is called off.
+LONGEST_TRIAL = 30.0
+# An engine's checks may decline the very call that was to verify it.
+MOST_VERIFICATIONS = 8
+SURVEY = "survey"
+
+
+class Outlook(NamedTuple):
+    """The circumstances of a decision."""
+
+    # The run time that the loop which is calling has left, if it has said so.
+    horizon: float | None = None
+    # Why nothing may be chosen by the clock, if so.
+    untimed: str | None = None
+    patience: float = 1.0
+    threads: int = 2
+    can_yield: bool = False
+    # Measured over estimated build time, for the engines that have been timed.
+    factors: Mapping[str, float] = {}
+    loaded: frozenset[str] = frozenset()
+    room: Room = Room()
+
+
+class Wait(NamedTuple):
+    """Nothing pays for this much more run time. `why` names an obstacle that time will not lift."""
+
+    seconds: float
+    why: str | None = None
+
+
+class Build(NamedTuple):
+    """Build this now: beside the program, on its idle cores alone, or before its call."""
+
+    plan: Plan
+    variant: Variant
+    yields: bool = False
+    at_once: bool = False
+
+
+Action = Wait | Build
+
+
+def survey_of(nodes: int) -> Plan:
+    """Finding out which engines can take a function has a cost too, and starts a thread."""
+    memory = Memory(4e3 * nodes, 80e6)
+    return Plan(SURVEY, FP32, 0.01 + 0.00008 * nodes, 1, 0.06, memory, takes_exact_sizes=False)
+
+
+def trace_of(layers: int) -> Plan:
+    size = 5e6 + 0.3e6 * layers
+    return Plan("trace", FP32, 0.1 + 0.003 * layers, 1, 0.9, Memory(size, size), is_capture=True)
+
+
+def memory_needed(plan: Plan, outlook: Outlook) -> Memory:
+    needed = plan.memory.plus(plan.verifying_memory)
+    return needed if plan.engine in outlook.loaded else needed.plus(plan.first_memory)
+
+
+def _taken(seconds: float, plan: Plan, outlook: Outlook) -> float:
+    """What a build at the usual priority takes from the program: Python's lock, and a core."""
+    return seconds * (1 if plan.is_capture else 0.25 + 0.7 / outlook.threads)
+
+
+def _patterns(plan: Plan, history: History, sizes: Sizes, *, is_covered: bool) -> Iterator[Pattern]:
+    if not plan.takes_exact_sizes:
+        yield None
+        return
+    if plan.takes_open_sizes and not is_covered:
+        # What was forced is built before anything is known of the sizes to come.
+        if plan.is_forced and sizes:
+            yield None
+        else:
+            yield widened(history.envelope, sizes) if history.calls else sizes
+    yield sizes
+
+
+def _next_variant(
+    plan: Plan, history: History, own: Mapping[Variant, Verdict], sizes: Sizes, *, is_covered: bool
+) -> Variant | None:
+    has_room = sum(is_exact(each.sizes) for each in own) < _MOST_EXACT_BUILDS
+    for pattern in _patterns(plan, history, sizes, is_covered=is_covered):
+        verdict = own.get(variant := Variant(plan.engine, plan.precision, pattern))
+        if not verdict.is_final if verdict else has_room or not is_exact(pattern):
+            return variant
+    return None
+
+
+def _wait_for(
+    build: Build,
+    seconds: float,
+    gain: float,
+    earned: Tally,
+    share_of_calls: float,
+    outlook: Outlook,
+) -> tuple[float, Build]:
+    """The run time until the build pays, and the way in which it then runs."""
+    plan, seconds, left = build.plan, outlook.patience * seconds, earned.seconds
+    cost = _taken(seconds, plan, outlook)
+    # A first call sets attributes that later ones do not, so it is never the one that is traced.
+    if earned.calls < max(_FEWEST_CALLS * outlook.patience, plan.is_capture):
+        return max(cost / gain - left, 1e-9), build
+    if outlook.horizon is not None:
+        if left > 0 and (share_of_calls * outlook.horizon - seconds) * gain > cost:
+            return 0, build
+        left *= _FAITH_IN_FURTHER_LOOPS
+    if plan.can_yield:
+        gain = min(gain, _STAKE)
+        if outlook.can_yield and left * gain < cost:
+            cost, build = _SHARE_THAT_CANNOT_YIELD * seconds, build._replace(yields=True)
+    return max(cost / gain - left, 0), build
+
+
+def _earned(history: History, variant: Variant, since: float, *, is_served: bool) -> Tally:
+    """The calls that the variant would have sped up, had it been there."""
+    found = Tally()
+    if variant.sizes is not None and is_exact(variant.sizes):
+        source = history.by_sizes.get(variant.sizes, found)
+        found.calls, found.seconds = source.calls, source.seconds
+    else:
+        found.calls, found.seconds = history.calls, history.seconds
+    if not is_served and not is_exact(variant.sizes):
+        found.calls, found.seconds = history.unserved.calls, history.unserved.seconds
+    found.seconds = min(found.seconds, history.seconds - since)
+    return found
+
+
+def _options(
+    history: History,
+    plans: Sequence[Plan],
+    verdicts: Mapping[Variant, Verdict],
+    sizes: Sizes,
+    outlook: Outlook,
+) -> Iterator[tuple[float, Build]]:
+    """For each plan, its next build and the wait for it."""
+    serving = [
+        x for x, found in verdicts.items() if found.outcome == "kept" and fits(sizes, x.sizes)
+    ]
+    rivalry = 1.0
+    for plan in plans:
+        own = {each: verdict for each, verdict in verdicts.items() if each.follows(plan)}
+        is_covered = any(each in own for each in serving)
+        chance = plan.chance * rivalry * math.prod(verdict.odds for verdict in own.values())
+        if is_covered and plan.takes_exact_sizes:
+            rivalry = _CHANCE_AFTER_A_WIN
+        variant = _next_variant(plan, history, own, sizes, is_covered=is_covered)
+        if variant is None or (plan.is_forced and serving and not is_covered):
+            continue
+        if plan.is_forced and not serving and all(each.is_final for each in own.values()):
+            yield 0, Build(plan, variant, at_once=True)
+            continue
+        share, before = plan.share, own.get(variant)
+        if is_covered:
+            share = min(
+                plan.seconds_for_open_sizes / history.quickest, _LARGEST_SHARE_OF_OPEN_SIZES
+            )
+        if outlook.untimed or not chance * share:
+            continue
+        # However cheap a try is, each one that fails puts off the next.
+        if any(history.calls < each.at_call + 1 / each.odds - 2 for each in own.values()):
+            yield SHORTEST_PAUSE, Build(plan, variant)
+            continue
+        seconds = plan.seconds * outlook.factors.get(plan.engine, 1)
+        if before and before.build_seconds:
+            seconds = before.build_seconds
+        seconds *= 1 + _COST_OF_MEMORY * plan.memory.resident / max(outlook.room.free.resident, 1)
+        since = max(history.stable_since.get(plan, 0), before.at if before else 0)
+        earned = _earned(history, variant, since, is_served=bool(serving))
+        all_calls = _earned(history, variant, 0, is_served=bool(serving))
+        share_of_calls = all_calls.seconds / max(history.seconds, 1e-9)
+        build = Build(plan, variant, at_once=plan.is_capture)
+        yield _wait_for(build, seconds, chance * share, earned, share_of_calls, outlook)
+
+
+def next_action(
+    history: History,
+    plans: Sequence[Plan],
+    verdicts: Mapping[Variant, Verdict],
+    sizes: Sizes,
+    outlook: Outlook,
+) -> Action:
+    """What to do before a call of these sizes."""
+    soonest = Wait(math.inf, outlook.untimed)
+    for wait, build in _options(history, plans, verdicts, sizes, outlook):
+        room = outlook.room.free if build.plan.is_forced else outlook.room.spare
+        if not (needed := memory_needed(build.plan, outlook)).fits(room):
+            name = "any engine" if build.plan.engine == SURVEY else build.variant
+            size = needed.resident if needed.resident > room.resident else needed.virtual
+            why = f"not on {name}: the memory has no room for {size / 1e6:.0f} MB more"
+            soonest = soonest._replace(why=soonest.why or why)
+        elif wait <= 0:
+            return build
+        elif wait < soonest.seconds:
+            soonest = soonest._replace(seconds=wait)
+    return soonest
+
+
+def is_overdue(plan: Plan, history: History, outlook: Outlook) -> bool:
+    """Whether a build that yields would by now be made at the usual priority."""
+    return history.seconds * _STAKE >= _taken(outlook.patience * plan.seconds, plan, outlook)
+
+
+def check_pays(plan: Plan, speed_up: float | None, calls: int, patience: float) -> bool:
+    """Checking a size costs one more call. `calls` is how often that size has come before."""
+    share = 1 - 1 / speed_up if speed_up else plan.share
+    return plan.is_forced or calls * share >= patience * (1 - share)
+
+
+def needed_speed_up(plan: Plan, room: Room) -> float:
+    return 1 + _MARGIN + _MARGIN_FOR_MEMORY * plan.memory.resident / room.in_use
+
+
+def odds_after(outcome: Outcome, *, was_unlucky: bool = False, paid_off: bool = False) -> float:
+    """What a verdict makes of the chance that the engine's next build will pay."""
+    if outcome == "kept" or paid_off:
+        return 1
+    return 1 / 16 if was_unlucky else 1 / 2
+
+
+def has_paid_off(plan: Plan, verdict: Verdict, seconds_run: float) -> bool:
+    speed_up = verdict.speed_up or 1 / (1 - plan.share)
+    return seconds_run * (speed_up - 1) >= (verdict.build_seconds or plan.seconds)
+
+
+def rest_after(declined: int) -> int:
+    """A declined call is paid for twice, so after several in a row an engine sits out some."""
+    return min(declined // 4 * declined, _LONGEST_REST)

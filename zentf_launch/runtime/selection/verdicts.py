@@ -1,0 +1,92 @@
+"""What is known about one function: how it has been called, and what became of each build."""
+
+import math
+from typing import Literal, NamedTuple
+
+from ..engines.contract import Plan
+from ..precision import Precision
+from ..sizes import Pattern, Sizes, widened
+
+# Ever-changing sizes must not fill the memory.
+_MOST_SIZES = 2048
+
+
+class Variant(NamedTuple):
+    """One way to build a function."""
+
+    engine: str
+    precision: Precision
+    sizes: Pattern = None
+
+    def __str__(self) -> str:
+        return self.engine + (f" in {self.precision.name}" if self.precision.is_lowered else "")
+
+    def follows(self, plan: Plan) -> bool:
+        return (self.engine, self.precision) == (plan.engine, plan.precision)
+
+
+Outcome = Literal["kept", "lost", "wrong", "refused", "failed", "expired", "postponed"]
+
+
+class Verdict(NamedTuple):
+    """The latest finding on a variant. Only one that expired or was postponed is built again."""
+
+    variant: Variant
+    outcome: Outcome
+    why: str = ""
+    # The function's run time, and its number of calls, when it was reached.
+    at: float = 0.0
+    at_call: int = 0
+    # The challenger's time over the champion's, in each round of the race.
+    ratios: tuple[float, ...] = ()
+    # Over the function's default, once a race has been won. A rebuild then needs no race.
+    speed_up: float | None = None
+    build_seconds: float | None = None
+    # What this and the variant's earlier verdicts have made of its engine's chance.
+    odds: float = 1.0
+
+    @property
+    def is_final(self) -> bool:
+        return self.outcome not in ("expired", "postponed")
+
+
+class Tally:
+    """A number of calls, and their time."""
+
+    __slots__ = ("calls", "seconds")
+
+    def __init__(self) -> None:
+        self.calls, self.seconds = 0, 0.0
+
+
+class History:
+    """The calls so far. Threads add to it without a lock, as a lost count only delays a build."""
+
+    def __init__(self) -> None:
+        self.calls, self.seconds, self.quickest = 0, 0.0, math.inf
+        self.by_sizes: dict[Sizes, Tally] = {}
+        # The narrowest pattern that fits them all.
+        self.envelope: Pattern = None
+        # Those that no kept build ran, since one was last kept or dropped.
+        self.unserved = Tally()
+        # For a plan that freezes weights, the run time at which they were last seen to change.
+        self.stable_since: dict[Plan, float] = {}
+
+    def add(self, sizes: Sizes, seconds: float, is_served: bool) -> None:
+        if (tally := self.by_sizes.get(sizes)) is None:
+            self.envelope = widened(self.envelope, sizes) if self.calls else sizes
+            if len(self.by_sizes) >= _MOST_SIZES:
+                ranked = sorted(self.by_sizes.copy().items(), key=lambda item: -item[1].seconds)
+                self.by_sizes = dict(ranked[: _MOST_SIZES // 2])
+            tally = self.by_sizes[sizes] = Tally()
+        if not self.calls:
+            seconds = 0  # The first call is mostly set-up, which no build would save.
+        elif seconds < self.quickest:
+            self.quickest = seconds
+        self.calls += 1
+        self.seconds += seconds
+        tally.calls += 1
+        tally.seconds += seconds
+        if not is_served:
+            self.unserved.calls += 1
+            self.unserved.seconds += seconds

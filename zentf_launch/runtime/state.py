@@ -1,0 +1,69 @@
+"""All that the runtime keeps for the whole process, and its one fork handler."""
+
+import os
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from .config import Config
+from .memory import Budget
+from .weights import Weights
+from .worker import Worker
+
+
+class BuildTimes:
+    """Corrects each engine's estimates by the builds that this process has timed."""
+
+    def __init__(self) -> None:
+        self._totals: dict[str, tuple[float, float]] = {}
+
+    def add(self, engine: str, estimated: float, measured: float) -> None:
+        # Both sums start above zero, so that one tiny build cannot sway them.
+        before = self._totals.get(engine, (0.25, 0.25))
+        self._totals[engine] = before[0] + estimated, before[1] + measured
+
+    def factors(self) -> dict[str, float]:
+        return {name: measured / guess for name, (guess, measured) in list(self._totals.items())}
+
+
+class Runtime:
+    """The process's settings, its build thread, and what is known of weights, memory and builds."""
+
+    def __init__(self) -> None:
+        self.config = Config()
+        self.is_on = False
+        # Counts each `disable()`, so that what was kept on the program's objects is not used again.
+        self.generation = 0
+        # Whether this is the child of a process in which TensorFlow had started its threads.
+        self.forked = False
+        self.worker, self.weights = Worker(), Weights()
+        self.memory, self.build_times = Budget(), BuildTimes()
+        # Each traced function that has been called, by name. None is one that could not be read.
+        self.functions: dict[bytes, Any] = {}
+        # Calls so far that a faster build might soon replace. A benchmark warms up while it grows.
+        self.settling_calls = 0
+        self.after_fork: dict[str, Callable[[], None]] = {}
+
+    def turn_off(self) -> None:
+        self.is_on, self.generation = False, self.generation + 1
+        self.weights.trust(False)
+        self.functions.clear()
+
+    def _in_child(self) -> None:
+        self.worker.forget()
+        for step in list(self.after_fork.values()):
+            step()
+
+
+class _Thread(threading.local):
+    """What the calling thread is in the middle of."""
+
+    # The steps that the Keras loop which is running here has yet to take.
+    steps_ahead = 0
+    # Calls run as TensorFlow alone would run them, so that the report can time them.
+    plain = False
+
+
+runtime, here = Runtime(), _Thread()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=runtime._in_child)
