@@ -30,7 +30,7 @@ def passes(name, *flags, python=(), **env):
 
 
 @pytest.mark.parametrize("package", PACKAGES)
-@pytest.mark.parametrize("name", ["model_calls", "array_loops"])
+@pytest.mark.parametrize("name", ["model_calls", "array_loops", "parts"])
 def test_keras(name, package):
     assert passes(name, KERAS_PACKAGES=package)
 

@@ -14,16 +14,27 @@ _LITERALS = (bool, int, str, type(None))
 _HANDLES = (tf.resource.as_datatype_enum, tf.variant.as_datatype_enum)
 
 
-def signature(value: Any, tensors: list[Any], sized: Callable[[Any], Any] = tuple) -> Any:
-    """Collects the tensors. Raises TypeError for a value that only TensorFlow can classify."""
+def _unknown(value: Any) -> Any:
+    raise TypeError
+
+
+def signature(
+    value: Any,
+    tensors: list[Any],
+    sized: Callable[[Any], Any] = tuple,
+    other: Callable[[Any], Any] = _unknown,
+) -> Any:
+    """Collects the tensors. `other` describes a value of any further type, or raises TypeError."""
     kind = type(value)
     if kind is compat.EagerTensor and (dtype := compat.dtype_number_of(value)) not in _HANDLES:
         tensors.append(value)
         return dtype, sized(compat.shape_of(value))
     if kind is tuple or kind is list:
-        return kind, *[signature(each, tensors, sized) for each in value]
+        return kind, *[signature(each, tensors, sized, other) for each in value]
     if kind is dict:
-        return kind, *[(name, signature(value[name], tensors, sized)) for name in sorted(value)]
+        return kind, *[
+            (name, signature(value[name], tensors, sized, other)) for name in sorted(value)
+        ]
     if kind in _LITERALS:
         return kind, value
     if kind is np.ndarray and value.dtype.kind in "fiub":
@@ -32,7 +43,7 @@ def signature(value: Any, tensors: list[Any], sized: Callable[[Any], Any] = tupl
     if kind is Feed:
         tensors += value.tensors
         return kind, value.signature
-    raise TypeError
+    return other(value)
 
 
 def packer(structure: Any) -> Callable[[Sequence[Any]], Any] | None:

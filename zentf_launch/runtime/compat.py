@@ -7,12 +7,14 @@ release lacks turns off that hook alone.
 import inspect
 import operator
 import pkgutil
+import re
 import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 _TF = "tensorflow.python."
 _POLYMORPHIC = _TF + "eager.polymorphic_function."
+_POLYMORPHISM = "tensorflow.core.function.polymorphism."
 _ADAPTERS = "keras.src.trainers.data_adapters."
 _TENSOR = _TF + "framework.ops:EagerTensor"
 
@@ -28,6 +30,16 @@ _NAMES = {
     "Operation": _TF + "framework.ops:Operation",
     "SymbolicTensor": _TF + "framework.ops:SymbolicTensor",
     "from_capsule": _TF + "pywrap_tfe:TFE_FromDlpackCapsule",
+    "atomic_of_graph": _POLYMORPHIC + "atomic_function:from_func_graph",
+    "function_type_of": _POLYMORPHISM + "function_type:from_structured_signature",
+    "graph_gradients": _TF + "ops.gradients_util:_GradientsHelper",
+    "record_backward": _TF + "pywrap_tfe:TFE_Py_TapeSetRecordOperationBackprop",
+    "possible_gradients": _TF + "pywrap_tfe:TFE_Py_TapeSetPossibleGradientTypes",
+    "is_watched": _TF + "pywrap_tfe:TFE_Py_TapeSetShouldRecordBackprop",
+    "tangents_of": _TF + "pywrap_tfe:TFE_Py_PackJVPs",
+    "tell_tapes": _TF + "pywrap_tfe:TFE_Py_TapeVariableAccessed",
+    "tell_watchers": _TF + "pywrap_tfe:TFE_Py_VariableWatcherVariableAccessed",
+    "uid": _TF + "framework.ops:uid",
     "FuncGraph": _TF + "framework.func_graph:FuncGraph",
     "context": _TF + "eager.context",
     "record": _TF + "eager.record",
@@ -109,7 +121,12 @@ RECORDS = frozenset(
     _eval_data_handler _compile_config _compile_loss _compile_metrics _loss_tracker _initial_epoch
     _training_state _checkpoint _recurrent_dropout_mask_cache _dropout_mask_cache history optimizer
     compiled_loss compiled_metrics train_function test_function predict_function train_tf_function
-    tracker _called stop_training stop_evaluating stop_predicting""".split()
+    tracker _called _call_result stop_training stop_evaluating stop_predicting""".split()
+)
+# What differs between layers of one configuration, and plays no part in a call.
+LABELS = re.compile(
+    r"(name|path|initializer|^_init(ial)?_seed|^_auto_config|^build|^_call_signature)$"
+    r"|^_name_scope|^_saved_model"
 )
 
 
@@ -161,6 +178,13 @@ def trace_of_call(function: Any, args: Any, kwargs: Any) -> tuple[Any, list[Any]
     return trace, taken
 
 
+def function_of_graph(graph: Any) -> Any:
+    """A ConcreteFunction whose arguments are all the graph's inputs."""
+    types = graph.function_captures.capture_types
+    kind = __getattr__("function_type_of")(((), {}), graph.structured_outputs, types)
+    return __getattr__("ConcreteFunction").from_func_graph(graph, kind, attrs={})
+
+
 def forget_traces(function: Any) -> None:
     """Its next call traces it anew."""
     function._function_cache.clear()
@@ -190,12 +214,6 @@ def legacy_adapters(keras: Any) -> Any:
 
 def legacy_converter_of(adapters: Any) -> Any:
     return adapters._process_tensorlike
-
-
-def symbolic_tensor_type(keras: Any) -> Any:
-    if is_legacy(keras):
-        return pkgutil.resolve_name(f"{keras.__name__}.src.engine.keras_tensor:KerasTensor")
-    return keras.KerasTensor
 
 
 def set_dataset(epoch_iterator: Any, dataset: Any, strategy: Any) -> None:
@@ -231,8 +249,9 @@ def sidecar_of(model: Any) -> Any:
     return vars(model).get("_tracker") or vars(model).get("_call_spec")
 
 
-def layers_of(model: Any) -> Any:
-    return model._flatten_layers()
+def layers_of(owner: Any) -> Any:
+    """None for a loss or an optimizer."""
+    return owner._flatten_layers() if hasattr(owner, "_flatten_layers") else ()
 
 
 def clear_losses(model: Any) -> None:
@@ -245,6 +264,14 @@ def losses_of_call(layer: Any) -> Any:
     return known.get("_losses") or getattr(known.get("_thread_local"), "_eager_losses", None)
 
 
+def losses_probe(owner: Any) -> Callable[[], bool]:
+    """Says whether an earlier call has left losses. It keeps no layer alive."""
+    known = [vars(layer) for layer in layers_of(owner)]
+    lists = [each["_losses"] for each in known if "_losses" in each]
+    local = [each["_thread_local"] for each in known if "_thread_local" in each]
+    return lambda: any(lists) or any(getattr(each, "_eager_losses", None) for each in local)
+
+
 class Surroundings(NamedTuple):
     """What the layers and scopes around a call pass down to it."""
 
@@ -254,20 +281,30 @@ class Surroundings(NamedTuple):
     special: bool
 
 
-def call_surroundings(keras: Any) -> Callable[[], Surroundings]:
-    source = f"{keras.__name__}.src"
-    if is_legacy(keras):
-        context_now = pkgutil.resolve_name(f"{source}.engine.base_layer_utils:call_context")
-        has_phase = pkgutil.resolve_name(f"{source}.backend:global_learning_phase_is_set")
+class Keras:
+    """What differs between Keras 3, and Keras 2 under either of its names."""
 
-        def legacy() -> Surroundings:
-            context = context_now()
-            return Surroundings(context.in_call, context.training, None, has_phase())
+    def __init__(self, package: Any) -> None:
+        self.package, self._is_legacy = package, is_legacy(package)
+        variable = pkgutil.resolve_name("tensorflow:Variable")
+        if self._is_legacy:
+            self._context = self._find("engine.base_layer_utils:call_context")
+            self._has_phase = self._find("backend:global_learning_phase_is_set")
+            self.symbolic_tensor_type = self._find("engine.keras_tensor:KerasTensor")
+            self.variable_types: tuple[type, ...] = (variable,)
+        else:
+            self._state = self._find("backend.common.global_state:get_global_attribute")
+            self.symbolic_tensor_type = package.KerasTensor
+            self.variable_types = (package.Variable, variable)
 
-        return legacy
-    state = pkgutil.resolve_name(f"{source}.backend.common.global_state:get_global_attribute")
+    def _find(self, name: str) -> Any:
+        return pkgutil.resolve_name(f"{self.package.__name__}.src.{name}")
 
-    def current() -> Surroundings:
+    def surroundings(self) -> Surroundings:
+        if self._is_legacy:
+            context = self._context()
+            return Surroundings(context.in_call, context.training, None, self._has_phase())
+        state = self._state
         context, autocast = state("current_call_ctx"), state("autocast_scope")
         passed = vars(context).keys() - {"entry_layer", "training"} if context else None
         return Surroundings(
@@ -277,7 +314,33 @@ def call_surroundings(keras: Any) -> Callable[[], Surroundings]:
             bool(passed or state("stateless_scope") or state("distribution")),
         )
 
-    return current
+    def pass_down(self, training: Any) -> None:
+        """In Keras 3, a `training` that one layer is given holds for the layers after it too."""
+        if not self._is_legacy and (context := self._state("current_call_ctx")):
+            context.training = training
+
+    def updates(self) -> list[tuple[type, str]]:
+        """Each class of optimizers, with the method that takes one step."""
+        optimizers = self.package.optimizers
+        if not self._is_legacy:
+            return [(optimizers.Optimizer, "apply")]
+        return [(each.Optimizer, "apply_gradients") for each in (optimizers, optimizers.legacy)]
+
+    def as_batches_are_typed(self, x: Any) -> Any:
+        """The arrays that `predict` would take its batches from."""
+        if self._is_legacy:
+            return legacy_converter_of(legacy_adapters(self.package))(x)
+        sliceable = __getattr__("convert_to_sliceable")(x, target_backend="tensorflow")
+        return __getattr__("lists_to_tuples")(sliceable)
+
+    def progress_of_predict(self, model: Any, verbose: Any, steps: int) -> Any:
+        """The callbacks that `predict` would make for itself."""
+        if self._is_legacy:
+            verbose = self._find("engine.training:_get_verbosity")(
+                verbose, model.distribute_strategy
+            )
+        options = {"verbose": verbose, "epochs": 1, "steps": steps, "model": model}
+        return self.package.callbacks.CallbackList(None, add_progbar=verbose != 0, **options)
 
 
 def storage_of(container: Any) -> Any:

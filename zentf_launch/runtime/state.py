@@ -60,6 +60,8 @@ class _Thread(threading.local):
 
     # The steps that the Keras loop which is running here has yet to take.
     steps_ahead = 0
+    # A Keras loop with `run_eagerly` is running.
+    runs_eagerly = False
     # Calls run as TensorFlow alone would run them, so that the report can time them.
     plain = False
 

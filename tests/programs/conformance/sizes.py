@@ -39,8 +39,9 @@ def _outcome(run, args):
 
 
 def _is_safe(op, shapes):
-    """TensorFlow's own windowed kernels abort on some empty operands."""
-    return all(map(all, shapes)) or not any(word in op for word in ("Conv", "Pool", "Norm"))
+    """TensorFlow's own windowed kernels abort on empty operands, and on gradients that misfit."""
+    is_windowed = any(word in op for word in ("Conv", "Pool", "Norm"))
+    return not is_windowed or (all(map(all, shapes)) and "Grad" not in op and "Backprop" not in op)
 
 
 class _Unbuilt:

@@ -211,13 +211,13 @@ class FunctionProgram:
         self.weights.assign(self.data.noise(self.weights.shape) / 2)
 
 
-RUNNERS = {"function": FunctionProgram}
-
-
 def run(program):
     """One finding for each step."""
+    from tapes import TapeProgram
+
+    runner = {"function": FunctionProgram, "tape": TapeProgram}.get(program["kind"], KerasProgram)
     try:
-        running = RUNNERS.get(program["kind"], KerasProgram)(program)
+        running = runner(program)
     except Exception as error:
         return [type(error).__name__]
     found = []

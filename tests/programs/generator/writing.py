@@ -45,7 +45,8 @@ def _image_layer(rng):
             ["Conv2D", {"filters": 3, "kernel_size": 2, "dilation_rate": 2, "padding": "same"}],
             ["DepthwiseConv2D", _window(rng)],
             ["SeparableConv2D", {"filters": 3, **_window(rng)}],
-            ["Conv2DTranspose", {"filters": 2, **_window(rng)}],
+            # With strides beyond the kernel, oneDNN's gradient corrupts the heap of plain TensorFlow.
+            ["Conv2DTranspose", {"filters": 2, **_window(rng), "kernel_size": rng.randint(3, 4)}],
             ["MaxPooling2D", _window(rng, "pool_size")],
             ["AveragePooling2D", _window(rng, "pool_size")],
             ["ZeroPadding2D", {"padding": rng.choice([1, 1, 2, [[0, 1], [0, 1]]])}],
@@ -117,7 +118,7 @@ def _loop_program(rng):
     steps = [
         {
             "do": rng.choice(["predict", "evaluate", "evaluate", "fit", "write"]),
-            "sizes": [rng.choice([1, 4, 5, 9, 13, 70]), *sizes[1:]],
+            "sizes": [rng.choice([1, 4, 5, 9, 13, 13, 140]), *sizes[1:]],
             "batch": rng.choice([2, 4]),
         }
         for _ in range(rng.randint(2, 4))
@@ -134,12 +135,42 @@ def _function_program(rng):
     return {"given": given, "layers": layers, "steps": _calls(rng, ["write"])}
 
 
-KINDS = {"eager": _eager_program, "loops": _loop_program, "function": _function_program}
+OPTIMIZERS = [
+    ["SGD", {"momentum": 0.9, "clipvalue": 1.0}],
+    ["SGD", {"global_clipnorm": 0.5}],
+    # A large epsilon keeps these from blowing up the rounding of a gradient that should be zero.
+    ["Adam", {"epsilon": 0.01}],
+    ["AdamW", {"epsilon": 0.01, "amsgrad": True}],
+    ["RMSprop", {"epsilon": 0.01}],
+    ["Adagrad", {}],
+]
+STYLES = ["library"] * 3 + ["pure"] * 3 + ["counts", "branches", "draws", "adds loss", "sized"]
+TAPES = "first_head penalty persistent jacobian forward write_between paused call".split()
+
+
+def _tape_program(rng):
+    model = _model(rng)
+    model["heads"] = model["heads"] or ["softmax"]
+    sizes = [[rng.choice([2, 3]), rng.choice([12, 13]), 12] for _ in range(2)]
+    steps = [{"do": "train", "sizes": sizes[0]}] * 4
+    for _ in range(rng.randint(2, 3)):
+        steps += [{"do": rng.choice(["freeze", "retune", "change", "write"])}] * rng.randint(0, 1)
+        steps += [{"do": rng.choice(["train", *TAPES]), "sizes": rng.choice(sizes)}] * 3
+    details = {"style": rng.choice(STYLES), "exposes": rng.random() < 0.3}
+    return {**model, **details, "optimizer": rng.choice(OPTIMIZERS), "steps": steps}
+
+
+KINDS = {
+    "eager": _eager_program,
+    "loops": _loop_program,
+    "function": _function_program,
+    "tape": _tape_program,
+}
 
 
 def program_for(seed, kinds=None):
     rng = random.Random(seed)
-    kind = rng.choice(kinds or ["eager", "eager", "function", "function", "loops"])
+    kind = rng.choice(kinds or ["eager", "eager", "function", "function", "loops", "tape"])
     engine = rng.choice(["openvino"] * 4 + ["xla", "tensorflow", "auto"])
     program = {"kind": kind, "seed": seed, "package": rng.choice(PACKAGES), "engine": engine}
     return program | KINDS[kind](rng)

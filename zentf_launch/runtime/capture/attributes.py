@@ -6,6 +6,7 @@ import contextlib
 import functools
 import itertools
 import operator
+import sys
 import types
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -22,8 +23,21 @@ _SEQUENCES = (list, tuple, set, frozenset, collections.deque)
 _BUFFERS = (np.ndarray, bytearray, array.array)
 # Their objects hold nothing that decides what a layer computes.
 _UNREAD = ("tensorflow.", "logging.", "builtins.", "_thread.", "threading.")
+_WRAPPERS = (
+    types.CellType,
+    functools.partial,
+    property,
+    types.MethodType,
+    staticmethod,
+    classmethod,
+)
+# Modules of the standard library whose objects only hold attributes.
+_PLAIN = ("argparse", "collections")
+_HEAP_TYPE = 1 << 9
 _MOST_VALUES = 500_000
 _ABSENT = object()
+# In place of the holder of an entry: the object that is called, or a module.
+ROOT, GLOBAL = -1, -2
 Parts = list[tuple[Any, Any]]
 
 
@@ -72,13 +86,33 @@ def _member_names(kind: type) -> list[str]:
     return [name for name, value in members if isinstance(value, types.MemberDescriptorType)]
 
 
-def is_unread(kind: type) -> bool:
+def _is_unread(kind: type) -> bool:
     return f"{kind.__module__}.".startswith(_UNREAD) and is_library(package_of_value(kind))
 
 
 @functools.lru_cache(maxsize=1024)
 def _is_users(kind: type) -> bool:
     return not is_library(package_of_value(kind))
+
+
+def is_transparent(value: Any) -> bool:
+    """Whether a walk sees all of its state."""
+    kind: Any = type(value)
+    if isinstance(value, (*_SEQUENCES, *_BUFFERS, dict, types.MappingProxyType, tf.Module)):
+        return True
+    if isinstance(value, _WRAPPERS) or value is _ABSENT or kind is types.SimpleNamespace:
+        return True
+    # A class that is written in C, or derives from one, keeps state that Python cannot list.
+    is_python = all(is_python_class(base) for base in kind.__mro__[:-1])
+    package = package_of_value(kind)
+    return is_python and (
+        package in MODELLING or not is_library(package) or kind.__module__ in _PLAIN
+    )
+
+
+def is_python_class(kind: type) -> bool:
+    file = getattr(sys.modules.get(kind.__module__), "__file__", None) or ".py"
+    return bool(kind.__flags__ & _HEAP_TYPE) and file.endswith((".py", ".pyc"))
 
 
 def _is_record(holder: Any, name: str, value: Any) -> bool:
@@ -119,7 +153,7 @@ class Walk:
         return [each for each in parts if each[0] in named or not _is_record(holder, *each)]
 
     def _of_class(self, kind: type) -> Parts:
-        if is_unread(kind):
+        if _is_unread(kind):
             return []
         known, reads = vars(kind), self._reads
         self.views.append(known.values())
@@ -168,7 +202,7 @@ class Walk:
         if isinstance(value, types.ModuleType):
             return []
         found = self._of_container(value)
-        if kind.__module__ == "builtins" or not is_unread(kind) or isinstance(value, tf.Module):
+        if kind.__module__ == "builtins" or not _is_unread(kind) or isinstance(value, tf.Module):
             found += self._members(value, _member_names(kind))
             if isinstance(known := getattr(value, "__dict__", None), dict):
                 found += self._attributes(value, known, is_users=_is_users(kind))
@@ -198,11 +232,11 @@ class Attributes:
         self.reads, walk = reads, Walk(reads)
         # For each value: the place of its holder in this list, its key there, and the value.
         self.entries: list[tuple[int, Any, Any]] = []
-        pending, seen = [(-1, root)], {id(root)}
+        pending, seen = [(ROOT, root)], {id(root)}
         if reads:
             places = [(space, name) for (_, name), space in (reads.deep | reads.shallow).items()]
             walk.views.append(view := _Lookup(places))
-            self.entries += [(-2, name, x) for (_, name), x in zip(places, view, strict=True)]
+            self.entries += [(GLOBAL, name, x) for (_, name), x in zip(places, view, strict=True)]
             pending += [(at, x) for at, (_, _, x) in enumerate(self.entries[: len(reads.deep)])]
         # Breadth first, so that a change is named by its shortest path.
         for at, holder in pending:
@@ -240,7 +274,7 @@ class Attributes:
 
     def path(self, at: int) -> str:
         if at < 0:
-            return "self" if at == -1 else ""
+            return "self" if at == ROOT else ""
         holder, key, _ = self.entries[at]
         step = f".{key}" if isinstance(key, str) else f"[{key[0] if type(key) is tuple else key!r}]"
         return (self.path(holder) + step).lstrip(".")

@@ -2,6 +2,7 @@
 
 import sys
 import threading
+import weakref
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -15,15 +16,10 @@ from ..reporting.usage import Site
 from ..selection.controller import Controller
 from ..state import here, runtime
 from .call import Call
-from .observation import YOUR_PYTHON
-from .target import CaptureTarget
+from .target import YOUR_PYTHON, CaptureTarget
 
-_MOST_KINDS = 16
-_UNDER_TAPE = "it is called under a gradient tape"
-_ADVICE = {
-    YOUR_PYTHON: "runs eagerly: if its Python only computes tensors, pass --trace-models all",
-    _UNDER_TAPE: "trains eagerly: put the whole step in a tf.function",
-}
+_MOST_KINDS, _MOST_WITHOUT_SIDECAR = 16, 64
+_ADVICE = "runs eagerly: if its Python only computes tensors, pass --trace-models all"
 
 
 class _Outer(threading.local):
@@ -32,82 +28,100 @@ class _Outer(threading.local):
     is_hopeful = False
 
 
-_outer = _Outer()
+outer = _Outer()
 
 
-def _eager_mode(owner: Any, surroundings: compat.Surroundings) -> str | None:
+def _eager_mode(call: Call) -> str | None:
     """A mode in which the program counts on each op running by itself."""
-    context = compat.context.context()
     if (
-        surroundings.special
+        call.surroundings.special
         or tf.config.functions_run_eagerly()
         or compat.strategies_of(compat.default_graph())
-        or context.op_callbacks
-        or compat.asks_to_run_eagerly(owner)
+        or compat.context.context().op_callbacks
+        or compat.asks_to_run_eagerly(call.owner)
+        or here.runs_eagerly
     ):
         return "the program asks for eager execution, or is inside a strategy or a scope"
     return "a debugger is watching" if sys.gettrace() else None
+
+
+def _run_plainly(run: Callable[[], Any], *, holds_parts_back: bool) -> Any:
+    outer.is_hopeful = holds_parts_back
+    try:
+        return run()
+    finally:
+        outer.is_hopeful = False
 
 
 class Capture:
     """It holds no reference to the object, and is never saved or copied with it."""
 
     def __init__(self, owner: Any, kind: str) -> None:
-        self.owner_id, self.generation, self.name = id(owner), runtime.generation, str(owner.name)
-        self.site = usage.site(kind, self.name)
+        self.owner_id, self.generation = id(owner), runtime.generation
+        self.name = str(getattr(owner, "name", None) or type(owner).__name__)
+        self.may_share, self.site = kind == "layer", usage.site(kind, self.name)
         self.site.reason = self.site.reason or "it has not run for long enough to pay for a trace"
         self._reason: str | None = None
-        self.controllers: dict[Any, Controller] = {}
-        # An eager call may have left losses, which the next call must clear.
-        self.may_hold_losses = True
+        self._controllers: dict[Any, Controller] = {}
 
     def explain(self, reason: str) -> None:
         if self._reason != reason:
-            advice = next((text for start, text in _ADVICE.items() if reason.startswith(start)), "")
             self._reason = self.site.reason = reason
-            self.site.advice = advice
+            self.site.advice = f"{_ADVICE} ({reason})" if reason.startswith(YOUR_PYTHON) else ""
             if reason:
                 log.add("refused", self.name, f"not traced: {reason}")
 
     def run_eagerly(self, call: Call, *, holds_parts_back: bool) -> Any:
-        self.may_hold_losses, _outer.is_hopeful = True, holds_parts_back
-        try:
-            return call.eager()
-        finally:
-            _outer.is_hopeful = False
+        return _run_plainly(call.eager, holds_parts_back=holds_parts_back)
 
     def _controller(self, call: Call) -> Controller:
-        if len(self.controllers) >= _MOST_KINDS:
-            known = list(self.controllers.items())
+        if len(self._controllers) >= _MOST_KINDS:
+            known = list(self._controllers.items())
             least = min(known, key=lambda x: (bool(x[1].ledger.kept), x[1].ledger.history.seconds))
-            self.controllers.pop(least[0], None)
-        return self.controllers.setdefault(call.kind, Controller(CaptureTarget(self), call))
+            self._controllers.pop(least[0], None)
+        return self._controllers.setdefault(call.kind, Controller(CaptureTarget(self, call), call))
 
     def _run(self, call: Call) -> Any:
         if here.plain:
-            self.may_hold_losses = True
-            return call.eager()
-        return (self.controllers.get(call.kind) or self._controller(call))(call)
+            return _run_plainly(call.eager, holds_parts_back=True)
+        return (self._controllers.get(call.kind) or self._controller(call))(call)[0]
 
     def __call__(
-        self, owner: Any, method: Callable[..., Any], args: Any, kwargs: Any, surroundings: Any
+        self, owner: Any, method: Callable[..., Any], args: Any, kwargs: Any, keras: compat.Keras
     ) -> Any:
-        if _outer.is_hopeful:
-            self.may_hold_losses = True
-            return method(owner, *args, **kwargs)
-        reason = _eager_mode(owner, surroundings)
-        if compat.record.could_possibly_record():
-            reason = _UNDER_TAPE
-        elif kwargs.get("training") is True or surroundings.training is True:
-            reason = "it is called in training mode"
         try:
-            call = None if reason else Call(owner, method, args, kwargs, surroundings)
+            call = Call(owner, method, args, kwargs, keras)
         except TypeError:
-            call, reason = None, "its arguments are not all tensors, arrays, integers or flags"
-        if call:
+            call = None
+        if call and not (mode := _eager_mode(call)):
             shapes = (call.kind, call.sizes) if Site.measuring else None
             return self.site.run(self._run, call, shapes=shapes)
-        self.may_hold_losses = True
-        if reason and not self.site.outcomes:
-            self.explain(reason)
-        return self.site.run(partial(method, owner, *args, **kwargs))
+        if not self.site.outcomes:
+            self.explain((call and mode) or "its arguments are not all tensors, arrays or literals")
+        eager = partial(method, owner, *args, **kwargs)
+        return self.site.run(partial(_run_plainly, eager, holds_parts_back=bool(call)))
+
+
+# By the id of objects, such as losses, that have nowhere to keep theirs.
+_without_sidecar: dict[int, tuple[Any, Capture]] = {}
+
+
+def capture_of(owner: Any, kind: str) -> Capture:
+    holder, key = compat.sidecar_of(owner), id(owner)
+    if holder is None:
+        reference, found = _without_sidecar.get(key, (None, None))
+        found = found if reference and reference() is owner else None
+    else:
+        found = vars(holder).get("zentf_capture")
+    if found and found.owner_id == key and found.generation == runtime.generation:
+        return found
+    found = Capture(owner, kind)
+    if holder is not None:
+        holder.zentf_capture = found
+        return found
+    # A trace that leads back to its object would keep it for ever, so their number is bounded.
+    for oldest in list(_without_sidecar)[:-_MOST_WITHOUT_SIDECAR]:
+        _without_sidecar.pop(oldest, None)
+    forget = partial(_without_sidecar.pop, key)
+    _without_sidecar[key] = weakref.ref(owner, forget), found
+    return found

@@ -3,7 +3,7 @@
 import contextlib
 import random
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
 
@@ -12,10 +12,8 @@ import numpy as np
 from .. import compat
 from ..ownership import MODELLING, is_library, package_of_code, package_of_value
 from .attributes import Attributes
-from .reads import Ran, Reads
+from .reads import Ran, Reads, place_of
 from .shortcuts import collector_paused
-
-YOUR_PYTHON = "a trace would skip Python of yours"
 
 
 def is_library_alone(model: Any) -> bool:
@@ -30,13 +28,23 @@ def _random_states() -> Any:
     return random.getstate(), numpy[1].tobytes(), numpy[2:]
 
 
-def place_of(code: Any, line: int | None = None) -> str:
-    name = getattr(code, "co_qualname", code.co_name).rpartition("<locals>.")[2]
-    return f"{name}, {code.co_filename}:{line or code.co_firstlineno}"
+@contextlib.contextmanager
+def _reporting_to(entered: Callable[..., Any]) -> Iterator[None]:
+    # The collector's callbacks, such as the one that JAX adds, are no part of the call.
+    with collector_paused():
+        sys.settrace(entered)
+        try:
+            yield
+        finally:
+            sys.settrace(None)
+
+
+class Diverged(BaseException):
+    """Tracing was about to run a line of the user's that the eager call did not run."""
 
 
 class Observation:
-    """The functions that one call ran, and whether it changed anything but variables.
+    """The functions and lines that one call ran, and whether it changed anything but variables.
 
     `earlier` is what another call of this kind read. Only that can be compared before and after.
     """
@@ -46,11 +54,18 @@ class Observation:
         self.users: dict[int, Ran] = {}
         self.before, self._states = Attributes(owner, earlier or Reads({}, {})), _random_states()
         self._draws = False
+        # What the user's code did that no trace repeats, with the line.
+        self.oddity: str | None = None
 
-    @contextlib.contextmanager
-    def watching(self) -> Iterator[None]:
+    def watching(self) -> contextlib.AbstractContextManager[None]:
         """The interpreter reports each function that runs, so no patch or callback is missed."""
         seen: dict[int, Any] = {}
+
+        def in_users(frame: FrameType, event: str, argument: Any) -> Any:
+            self.users[id(frame.f_code)].lines.add(frame.f_lineno)
+            if event == "exception" and argument[0] not in (StopIteration, GeneratorExit):
+                self.oddity = f"{place_of(frame.f_code, frame.f_lineno)}: it catches an exception"
+            return in_users
 
         def entered(frame: FrameType, event: str, argument: Any) -> Any:
             if (key := id(code := frame.f_code)) not in seen:
@@ -59,26 +74,34 @@ class Observation:
                     found = self._libraries if package in MODELLING else self.users
                     found[key] = Ran(code, frame.f_globals, set())
                 self._draws |= package == "tensorflow" and code.co_name == compat.SEEDS_AN_OP
-            return None
+            return in_users if key in self.users else None
 
-        # The collector's callbacks, such as the one that JAX adds, are no part of the call.
-        with collector_paused():
-            sys.settrace(entered)
-            try:
-                yield
-            finally:
-                sys.settrace(None)
+        return _reporting_to(entered)
+
+    def retracing_its_steps(self) -> contextlib.AbstractContextManager[None]:
+        """While the call is traced, only the lines that were proven may run."""
+
+        def in_users(frame: FrameType, event: str, argument: Any) -> Any:
+            ran = self.users.get(id(frame.f_code))
+            if event == "line" and not (ran and frame.f_lineno in ran.lines):
+                raise Diverged(place_of(frame.f_code, frame.f_lineno))
+            return in_users
+
+        def entered(frame: FrameType, event: str, argument: Any) -> Any:
+            return None if is_library(package_of_code(frame.f_code, frame.f_globals)) else in_users
+
+        return _reporting_to(entered)
 
     def reads(self) -> Reads:
         return Reads(self._libraries, self.users)
 
+    def change(self) -> str | None:
+        """The path of something that the call has changed."""
+        return self.before.first_change(Attributes(self._owner, self.before.reads))
+
     def obstacle(self) -> str | None:
-        after = Attributes(self._owner, self.before.reads)
         if any(map(compat.losses_of_call, compat.layers_of(self._owner))):
             return "each call adds to model.losses"
         if self._states != _random_states():
             return "it draws from Python's or NumPy's random stream"
-        if self._draws:
-            return "it draws from a stateful random stream"
-        change = self.before.first_change(after)
-        return change and f"each call changes `{change}`"
+        return "it draws from a stateful random stream" if self._draws else None

@@ -56,6 +56,11 @@ class Ran(NamedTuple):
     lines: set[int]
 
 
+def place_of(code: CodeType, line: int | None = None) -> str:
+    name = getattr(code, "co_qualname", code.co_name).rpartition("<locals>.")[2]
+    return f"{name}, {code.co_filename}:{line or code.co_firstlineno}"
+
+
 def _is_followed(value: Any, *, for_user: bool) -> bool:
     """Whether a module's attributes are guarded. TensorFlow's fill in as they are used."""
     if not isinstance(value, ModuleType):
@@ -68,7 +73,8 @@ class Reads:
     """All that the functions of one call could have read, beyond their arguments."""
 
     def __init__(self, libraries: Mapping[int, Ran], users: Mapping[int, Ran]) -> None:
-        self.users = users
+        self.libraries, self.users = libraries, users
+        self.cells = {name for ran in users.values() for name in ran.code.co_freevars}
         # A library's globals are guarded by identity, and the user's with all that they hold.
         self.shallow = dict[tuple[int, str], Namespace]()
         self.deep = dict[tuple[int, str], Namespace]()

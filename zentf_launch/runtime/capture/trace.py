@@ -1,7 +1,8 @@
 """One trace of an eager call, which gives results of the same types, structure and attachments."""
 
+import copy
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,14 +13,16 @@ from ..arguments import packer
 from ..engines.contract import Refusal
 from ..graph import effects
 from ..precision import Precision
-from ..selection.hooked import call_trace
-from ..selection.verify import Wrong, compare_results
-from ..sizes import Sizes, is_exact
+from ..selection.verify import Snapshot, Wrong, compare_results, compare_updates
+from ..sizes import Sizes
 from ..tensors import tensor_of
 from . import attached
 from .call import Call
+from .gradients import Differentiable
 from .open_sizes import readers_noted
 from .shortcuts import dense_as_one_matmul
+
+_TENSOR = object()
 
 
 class Untraceable(Refusal):
@@ -28,13 +31,16 @@ class Untraceable(Refusal):
     may_pass = True
 
 
-def _leaves(results: Any) -> tuple[list[Any], list[bool]]:
-    """The tensors, and for each leaf whether it is one."""
+def _leaves(results: Any) -> tuple[list[Any], list[Any]]:
+    """The tensors, and all leaves with a mark in place of each tensor."""
     leaves = tf.nest.flatten(results)
-    tensors = [each for each in leaves if each is not None]
-    if not tensors or not all(isinstance(each, tf.Tensor) for each in tensors):
+    # An update returns the variable that it wrote.
+    if not all(
+        isinstance(x, tf.Tensor | tf.Variable | bool | int | float | str | None) for x in leaves
+    ):
         raise Untraceable("it returns something other than dense tensors")
-    return tensors, [each is not None for each in leaves]
+    marked = [_TENSOR if isinstance(each, tf.Tensor) else each for each in leaves]
+    return [each for each in leaves if isinstance(each, tf.Tensor)], marked
 
 
 def _with_attached(results: Any) -> tuple[list[Any], attached.Links]:
@@ -45,63 +51,110 @@ def _with_attached(results: Any) -> tuple[list[Any], attached.Links]:
         raise Untraceable(f"a result carries `{error}`, which a trace would lose") from None
 
 
+def _as_tensors(arrays: Sequence[Any]) -> list[Any]:
+    return [tensor_of(x) if type(x) is np.ndarray else x for x in arrays]
+
+
 class Trace:
     """`results` are those of `call`, run eagerly. None in `sizes` leaves a size open."""
 
-    def __init__(self, name: str, call: Call, results: Any, sizes: Sizes) -> None:
-        self._links = _with_attached(results)[1]
-        self._is_tensor, traced = _leaves(results)[1], list[Any]()
+    def __init__(
+        self, name: str, call: Call, results: Any, sizes: Sizes, *, autograph: bool
+    ) -> None:
+        self._links, self._leaves = _with_attached(results)[1], _leaves(results)[1]
+        self._count, traced = sum(each is _TENSOR for each in self._leaves), list[Any]()
 
         def flat(*placeholders: Any) -> list[Any]:
             with dense_as_one_matmul():
                 traced[:] = [call.on(placeholders)]
-            outputs = _leaves(traced[0])[0]
+            tf.nest.assert_same_structure(traced[0], results)
+            pairs = list(zip(tf.nest.flatten(traced[0]), self._leaves, strict=True))
+            if any(x != y for x, y in pairs if isinstance(y, int | float | str)):
+                raise Refusal("it returns a number that depends on a size")
+            outputs = [each for each, leaf in pairs if leaf is _TENSOR]
             attached.follow(outputs, self._links)
             return outputs
 
         flat.__name__ = re.sub(r"\W", "_", name, flags=re.ASCII)
         specs = [
-            tf.TensorSpec(*each)
-            for each in zip(sizes, (x.dtype for x in call.tensors), strict=True)
+            tf.TensorSpec(shape, x.dtype) for shape, x in zip(sizes, call.tensors, strict=True)
         ]
         # AutoGraph takes seconds on a large model, and only a branch on a tensor needs it.
         quick = tf.function(tf.autograph.experimental.do_not_convert(flat), autograph=False)
         try:
             with readers_noted() as self.doubts:
-                self.function = quick.get_concrete_function(*specs)
+                function = quick.get_concrete_function(*specs)
         except tf.errors.OperatorNotAllowedInGraphError:
-            self.function, self.doubts = (
-                tf.function(flat).get_concrete_function(*specs),
-                {"AutoGraph"},
-            )
-        ops = effects.op_types([compat.atomic_of(self.function)])
-        self.is_pure, self._structure = effects.is_pure(ops), traced[0]
-        if op := effects.unrepeatable(ops):
+            if not autograph:
+                raise
+            function, self.doubts = tf.function(flat).get_concrete_function(*specs), {"AutoGraph"}
+        self.function, self._structure = Differentiable(function), traced[0]
+        if op := effects.unrepeatable(effects.op_types([self.function.atomic])):
             raise Untraceable(f"{op} keeps state or a random stream")
-        if not (self.is_pure or is_exact(sizes)):
-            raise Refusal("it writes variables, and its shapes change")
-        tf.nest.assert_same_structure(self._structure, results)
-        self._pack = packer(self._structure)
+        self._captures = list(compat.captures_of(function))
+        if not all(type(each) is compat.EagerTensor for each in self._captures):
+            raise Untraceable("it captures something other than tensors")
+        inputs = enumerate(function.graph.inputs)
+        self.written = [at for at, x in inputs if x.dtype == tf.resource and effects.access_to(x)]
+        self._variables = list(function.graph.variables)
+        self._pack = packer(self._structure) if self._count == len(self._leaves) else None
 
-    def __call__(self, tensors: Sequence[Any]) -> Any:
-        tensors = [tensor_of(x) if type(x) is np.ndarray else x for x in tensors]
-        outputs = call_trace(self.function, tensors, list)
+    def for_variables(self, own: Sequence[Any], others: Sequence[Any]) -> "Trace | None":
+        """The same graph on `others` in place of `own`, if it reads nothing but those."""
+        twins = {id(a.handle): b for a, b in zip(own, others, strict=True)}
+        handles = [*self._captures, *(each.handle for each in self._variables)]
+        if self._count < len(self._leaves) or not twins.keys() >= set(map(id, handles)):
+            return None
+        twin = copy.copy(self)
+        twin._captures = [twins[id(each)].handle for each in self._captures]
+        twin._variables = [twins[id(each.handle)] for each in self._variables]
+        return twin
+
+    def _arguments(self, tensors: Sequence[Any]) -> list[Any]:
+        """Tapes, and `custom_gradient`, are told of the variables, as each eager read would."""
+        for variable in self._variables:
+            if variable.trainable:
+                compat.tell_tapes(variable)
+                compat.tell_watchers(variable)
+        return _as_tensors(tensors) + self._captures
+
+    def _packed(self, outputs: list[Any]) -> Any:
         if self._links:
             attached.restore(outputs, self._links)
-            outputs = outputs[: sum(self._is_tensor)]
+            outputs = outputs[: self._count]
         if self._pack:
             return self._pack(outputs)
         given = iter(outputs)
-        flat = [next(given) if is_tensor else None for is_tensor in self._is_tensor]
+        flat = [next(given) if leaf is _TENSOR else leaf for leaf in self._leaves]
         return tf.nest.pack_sequence_as(self._structure, flat)
 
-    def verify(self, tensors: Sequence[Any], wanted: Any, precision: Precision) -> None:
-        """Against the eager call's results. One that writes variables cannot be run again."""
-        if not self.is_pure:
-            return
-        found = self(tensors)
-        tf.nest.assert_same_structure(found, wanted)
-        (ours, links), (theirs, wanted_links) = _with_attached(found), _with_attached(wanted)
-        if links != wanted_links or type(wanted) is not type(found):
-            raise Wrong("it returns other types or masks")
-        compare_results(ours, theirs, precision)
+    def __call__(self, tensors: Sequence[Any]) -> Any:
+        """Raises `Undifferentiable` before anything has run."""
+        return self._packed(self.function(self._arguments(tensors)))
+
+    def verify(
+        self, tensors: Sequence[Any], wanted: Any, before: Mapping[int, Any], precision: Precision
+    ) -> bool:
+        """Against an eager call. `before` has the values that it found, by the id of each handle.
+
+        False if the trace writes a variable whose earlier value is not known.
+        """
+        args = self._arguments(tensors)
+        # Under a tape, this is the function that later calls will run.
+        recording = self.function.recording(args)
+        if not all(id(args[at]) in before for at in self.written):
+            return False
+        with compat.record.stop_recording():
+            values = {at: before[id(args[at])] for at in self.written}
+            snapshot = Snapshot(args, values)
+            after, copies = snapshot.values(args, values), list(args)
+            for at, value in values.items():
+                copies[at] = snapshot.variable(value)
+            found = self._packed((recording or self.function)(copies))
+            (ours, links), (theirs, wanted_links) = _with_attached(found), _with_attached(wanted)
+            if links != wanted_links or type(wanted) is not type(found):
+                raise Wrong("it returns other types or masks")
+            compare_results(ours, theirs, precision)
+            state = snapshot.values(copies, values)
+            compare_updates([*values.values()], state, after, precision, lambda: [0.0] * len(after))
+        return True

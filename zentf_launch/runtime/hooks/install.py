@@ -71,9 +71,13 @@ class Installer:
             return
         if runtime.config.jit != "off":
             self._install("keras.jit_compile", keras)
-        if self._install("keras.loops", keras) and runtime.config.trace_models != "off":
+        captures = runtime.config.trace_models != "off"
+        # It goes on first, and so runs inside the hook that counts the loop.
+        if captures:
+            self._install("keras.many_rows", keras)
+        if self._install("keras.loops", keras) and captures:
             loops = ["legacy_arrays"] if compat.is_legacy(keras) else ["arrays", "steps"]
-            for name in (*loops, "model_calls"):
+            for name in (*loops, "parts"):
                 self._install(f"keras.{name}", keras)
 
     def imported(self, module: Any) -> None:

@@ -34,6 +34,8 @@ _COST_OF_MEMORY = 10
 # time that it would double the process's memory.
 _MARGIN, _MARGIN_FOR_MEMORY = 0.03, 0.1
 _LONGEST_REST = 64
+# What Keras's loop and a call cost for one batch, whatever its size.
+_SECONDS_FOR_EACH_BATCH = 0.0004
 # Run time between two looks at the policy.
 SHORTEST_PAUSE, LONGEST_PAUSE = 0.01, 0.25
 # A benchmark goes on warming up while a build is due within this much run time.
@@ -86,9 +88,15 @@ def survey_of(nodes: int) -> Plan:
     return Plan(SURVEY, FP32, 0.01 + 0.00008 * nodes, 1, 0.06, memory, takes_exact_sizes=False)
 
 
-def trace_of(layers: int) -> Plan:
-    size = 5e6 + 0.3e6 * layers
-    return Plan("trace", FP32, 0.1 + 0.003 * layers, 1, 0.9, Memory(size, size), is_capture=True)
+def trace_of(layers: int, updated_variables: int = 0) -> Plan:
+    parts = layers + 4 * updated_variables
+    size = 2e6 + 0.3e6 * parts
+    return Plan("trace", FP32, 0.03 + 0.003 * parts, 1, 0.9, Memory(size, size), is_capture=True)
+
+
+def chunking_pays(batches: int, layers: int, patience: float) -> bool:
+    """`batches` is how many `predict` has been asked for so far, the present call's included."""
+    return batches * _SECONDS_FOR_EACH_BATCH > patience * trace_of(layers).seconds
 
 
 def memory_needed(plan: Plan, outlook: Outlook) -> Memory:

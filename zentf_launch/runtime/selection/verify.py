@@ -51,11 +51,16 @@ class Snapshot:
         copies = list(map(edit, self._args))
         for at in self._variables if frozen else self._values:
             value = edit(self._values[at] if at in self._values else self._read(self._args, at))
-            copies[at] = tf.raw_ops.VarHandleOp(
-                dtype=value.dtype, shape=value.shape, shared_name=compat.context.anonymous_name()
-            )
-            tf.raw_ops.AssignVariableOp(resource=copies[at], value=value)
+            copies[at] = self.variable(value)
         return copies
+
+    @staticmethod
+    def variable(value: Any) -> Any:
+        """The handle of a new one."""
+        name = compat.context.anonymous_name()
+        handle = tf.raw_ops.VarHandleOp(dtype=value.dtype, shape=value.shape, shared_name=name)
+        tf.raw_ops.AssignVariableOp(resource=handle, value=value)
+        return handle
 
     def values(self, args: Sequence[Any], places: Iterable[int]) -> list[Any]:
         return [self._read(args, at) for at in places]

@@ -125,10 +125,11 @@ def _counted(name: str, original: Callable[..., Any]) -> Callable[..., Any]:
         site, outer = usage.site(kind, f"{self.name}.{name}"), _running.loop
         shapes = _shapes(args, kwargs) if Site.measuring and name != "fit" else None
         _running.loop, steps_ahead, here.steps_ahead = (self, step), here.steps_ahead, 0
+        was_eager, here.runs_eagerly = here.runs_eagerly, compat.asks_to_run_eagerly(self)
         try:
             return site.run(functools.partial(original, self, *args, **kwargs), shapes=shapes)
         finally:
-            _running.loop, here.steps_ahead = outer, steps_ahead
+            _running.loop, here.steps_ahead, here.runs_eagerly = outer, steps_ahead, was_eager
 
     return loop
 

@@ -1,0 +1,95 @@
+"""Shows that each row of a graph's results depends on the same row of its inputs alone.
+
+The graph must have been traced for a prime number of rows. The axis that holds them is then the one
+whose size that prime divides, through any reshape or transpose.
+"""
+
+import math
+from typing import Any
+
+from . import analysis
+from .analysis import names
+from .editable import Graph, Node, Ref
+
+_ELEMENTWISE = analysis.ARITHMETIC - {"Mean"} | names("""
+    Identity StopGradient Cast Neg Abs Sign Floor Ceil Round Sqrt Rsqrt Exp Expm1 Log Log1p Pow Sin
+    Cos Tanh Sigmoid Erf Erfc Relu Relu6 LeakyRelu Elu Selu Softplus Softsign Maximum Minimum AddN
+    BiasAdd ClipByValue Equal NotEqual Less LessEqual Greater GreaterEqual LogicalAnd LogicalOr
+    LogicalNot SelectV2 FloorDiv FloorMod ZerosLike OnesLike IsNan IsFinite BroadcastTo""")
+_RESHAPES = names("Reshape Squeeze ExpandDims")
+# They could only mix rows by changing their number.
+_KEEP_ROWS = names("""
+    Transpose Sum Mean Max Min Prod All Any ArgMax ArgMin ConcatV2 Pack Unpack Split SplitV Slice
+    Pad PadV2 Tile OneHot MatMul BatchMatMul BatchMatMulV2 BatchMatMulV3""")
+_ON_IMAGES = names("""
+    Conv2D Conv3D DepthwiseConv2dNative MaxPool AvgPool MaxPool3D AvgPool3D FusedBatchNormV3
+    ResizeBilinear ResizeNearestNeighbor""")
+
+
+class _Mixed(Exception):
+    """A node mixes rows, or nothing is known of it."""
+
+
+def _axis(graph: Graph, ref: Ref, rows: int) -> int | None:
+    if not (shape := graph.spec(ref).shape).is_fully_defined():
+        raise _Mixed
+    axes = [at for at, size in enumerate(shape) if size and size % rows == 0]
+    if len(axes) > 1:
+        raise _Mixed
+    return axes[0] if axes else None
+
+
+def _keeps_rows_apart(
+    graph: Graph, node: Node, given: dict[int, int], shape: Any, axis: int
+) -> bool:
+    """`given` has the axis of each input that holds rows; `shape` and `axis` are a result's."""
+    shapes = {at: graph.spec(node.inputs[at]).shape for at in given}
+    if node.op in _RESHAPES and given:
+        return math.prod(shapes[0][: given[0]]) == math.prod(shape[:axis])
+    if any(shapes[at][each] != shape[axis] for at, each in given.items()):
+        return False
+    if not given:  # All of its rows must be alike, such as those of a tensor of zeros.
+        value = graph.value((node.name, 0))
+        return node.op in ("Fill", "BroadcastTo") or (
+            value is not None and value.min() == value.max()
+        )
+    if node.op in _ELEMENTWISE:
+        return all(len(shapes[at]) - each == len(shape) - axis for at, each in given.items())
+    if node.op in _ON_IMAGES:
+        window = node.attr("ksize").list.i or [1]
+        return given == {0: 0} and window[0] == 1 and not node.attr("is_training").b
+    if node.op in ("Softmax", "LogSoftmax"):
+        return axis < len(shape) - 1
+    if node.op == "StridedSlice":
+        strides = graph.value(node.inputs[3])
+        return strides is not None and bool((strides > 0).all())
+    if node.op in ("GatherV2", "ResourceGather"):
+        along = graph.value(node.inputs[2]) if node.op == "GatherV2" else 0
+        is_across = given.keys() == {0} and along is not None and along % len(shapes[0]) != given[0]
+        return not node.attr("batch_dims").i and (given.keys() == {1} or bool(is_across))
+    if node.op == "Einsum":
+        operands, _, result = node.attr("equation").s.decode().partition("->")
+        letters = {operands.split(",")[at][each] for at, each in given.items()}
+        return "." not in operands and letters == {result[axis]}
+    # Padding one end and cutting the other would shift the rows, but each changes their number.
+    return node.op in _KEEP_ROWS
+
+
+def are_independent(graph: Graph, rows: int) -> bool:
+    """Of a graph that has no effects. Every result must have its rows along its first axis."""
+    used = {*graph.outputs, *(ref for node in graph.nodes.values() for ref in node.inputs)}
+    try:
+        for node in graph.nodes.values():
+            if node.name in graph.args or node.op in analysis.SHAPE_READERS:
+                continue
+            axes = {at: _axis(graph, ref, rows) for at, ref in enumerate(node.inputs)}
+            given = {at: axis for at, axis in axes.items() if axis is not None}
+            for ref in used.intersection((node.name, at) for at in range(len(node.tensors))):
+                if (axis := _axis(graph, ref, rows)) is None:
+                    if given:
+                        return False
+                elif not _keeps_rows_apart(graph, node, given, graph.spec(ref).shape, axis):
+                    return False
+        return all(graph.spec(ref).shape[:1] == [rows] for ref in graph.outputs)
+    except _Mixed:
+        return False

@@ -1,0 +1,63 @@
+"""Steps in where a layer, a model, a loss, a metric or an optimizer is called eagerly."""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import tensorflow as tf
+
+from ....patching import Patch, definer
+from ... import compat
+from ...capture.capture import capture_of, outer
+from ...config import Config
+from ...ownership import MODELLING, package_of_value
+from ...state import runtime
+
+
+def _capturing(keras: compat.Keras, kind: str, original: Callable[..., Any]) -> Callable[..., Any]:
+    model, symbolic = keras.package.Model, keras.symbolic_tensor_type
+
+    @functools.wraps(original)
+    def method(self: Any, *args: Any, **kwargs: Any) -> Any:
+        is_eager = runtime.is_on and not outer.is_hopeful and tf.executing_eagerly()
+        if not is_eager or (args and type(args[0]) is symbolic):
+            return original(self, *args, **kwargs)
+        # Keras 2's optimizers take a `zip`, and at once make a list of it.
+        if args and type(args[0]) is zip and kind == "optimizer":
+            args = list(args[0]), *args[1:]
+        capture = capture_of(self, "model" if isinstance(self, model) else kind)
+        return capture(self, original, args, kwargs, keras)
+
+    return method
+
+
+def _with_subclasses(kind: type) -> Iterator[type]:
+    yield kind
+    for each in kind.__subclasses__():
+        yield from _with_subclasses(each)
+
+
+def patches(config: Config, package: Any) -> list[Patch]:
+    compat.require(
+        *("atomic_of", "captures_of", "flat_call_of", "strategies_of", "dtype_number_of", "uid"),
+        *("graph_gradients", "atomic_of_graph", "record_backward", "possible_gradients"),
+        *("tangents_of", "is_watched", "tell_tapes", "tell_watchers", "function_type_of"),
+    )
+    keras = compat.Keras(package)
+    layer, optimizer = (
+        functools.partial(_capturing, keras, kind) for kind in ("layer", "optimizer")
+    )
+    metrics = dict.fromkeys(_with_subclasses(package.metrics.Metric))
+    updating = (
+        x for x in metrics if "update_state" in vars(x) and package_of_value(x) in MODELLING
+    )
+    return [
+        Patch(package.layers.Layer, "__call__", layer),
+        Patch(package.losses.Loss, "__call__", layer),
+        *(
+            Patch(each, "update_state", layer)
+            for each in updating
+            if each is not package.metrics.Metric
+        ),
+        *(Patch(definer(kind, name), name, optimizer) for kind, name in keras.updates()),
+    ]
