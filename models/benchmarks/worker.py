@@ -13,11 +13,11 @@ import numpy as np
 
 from .loading import load
 from .peer import with_openvino
-from .workload import ModelError
+from .workload import ModelError, by_expert
 
 _TRAINING_STEPS = 3
 # The longest wait for the hook, in multiples of the usual warm-up.
-_PATIENCE = 20
+_PATIENCE = 30
 
 
 def samples(run: Callable[[], Any], seconds: float, at_least: int = 1) -> list[float]:
@@ -53,8 +53,10 @@ def _save(path: str, stages: dict[str, list[Any]]) -> None:
 
 
 class Session:
-    def load(self, openvino: bool, bf16: bool = False, **case: Any) -> dict[str, Any]:
-        self.source = load(**case)
+    def load(
+        self, openvino: bool, bf16: bool = False, expert: bool = False, **case: Any
+    ) -> dict[str, Any]:
+        self.source = by_expert(load(**case)) if expert else load(**case)
         self.prepare = partial(with_openvino, bf16=bf16) if openvino else lambda same: same
         self.workload = self.prepare(self.source)
         self.initial = [np.array(variable.numpy()) for variable in self.source.state]

@@ -1,7 +1,7 @@
 """What every benchmark model hands to the worker."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,8 @@ class Workload:
     state: Sequence[Any] = field(default_factory=list)
     # The same work in NumPy, where there is such a thing.
     in_numpy: Callable[[], Any] | None = None
+    # What an expert would call in place of `function`, if not just a tf.function around it.
+    by_expert: Callable[..., Any] | None = None
 
     def run(self) -> list[Any]:
         result = self.driver(self.function) if self.driver else self.function(*self.inputs)
@@ -44,3 +46,7 @@ def inference(model: Any, *inputs: Any) -> Workload:
         return model(list(batch) if len(batch) > 1 else batch[0], training=False)
 
     return Workload(tf.function(predict), inputs, model.trainable_weights, inputs[0].shape[0])
+
+
+def by_expert(workload: Workload) -> Workload:
+    return replace(workload, function=workload.by_expert or tf.function(workload.function))

@@ -187,3 +187,19 @@ def test_each_outputs_loss_is_weighed_as_keras_does(keras, hook, frozen):
         return model.evaluate(x, y, verbose=0), model.fit(x, y, shuffle=False, verbose=0).history
 
     assert_as_plain(hook, work)
+
+
+def test_evaluate_takes_many_batches_in_one_call(keras, hook, capsys):
+    def work():
+        model, heard = compiled(keras), []
+        found = [
+            model.evaluate(X, Y, size, verbose=2, sample_weight=X[:, 0] ** 2) for size in (2, 3)
+        ]
+        model.evaluate(X, Y, 2, verbose=0, callbacks=[recorder(keras, heard)])
+        with pytest.raises(tf.errors.InvalidArgumentError):
+            model.evaluate(X, Y + 9 * (np.arange(70) == 40), 2, verbose=0)
+        return found, heard, re.sub(r"\d+[mu]?s", "", capsys.readouterr().out)
+
+    assert_as_plain(hook, work)
+    is_newest = keras.__version__.startswith("3.") and int(keras.__version__.split(".")[1]) >= 16
+    assert hook.said("many batches in one call") or not is_newest

@@ -132,7 +132,7 @@ def test_a_library_model_inside_the_users_is_traced(keras, hook):
             return self.inner(x)
 
     model = Mine()
-    hot(model, X)
+    hot(model, X), hot(model, X)
     assert hook.said(f"{model.inner.name}: {TRACED}")
     before = model.calls
     assert_as_plain(hook, model, X)

@@ -14,7 +14,7 @@ from ..planning.request import Request
 from ..planning.settings import Settings, users_environment
 from ..planning.stack import Stack
 
-BASELINE, BF16_PEER = "plain", "openvino-bf16"
+BASELINE, BF16_PEER, EXPERT = "plain", "openvino-bf16", "expert"
 # These convert the model, and run it without TensorFlow.
 PEERS = ("openvino", BF16_PEER)
 # Name: (what it is, its options).
@@ -30,6 +30,7 @@ CONTENDERS: dict[str, tuple[str, dict[str, Any]]] = {
     "amd-threads": ("AMD's script with its thread count corrected", {"vendor_settings": True}),
     "openvino": ("OpenVINO in fp32", {}),
     BF16_PEER: ("OpenVINO in bf16, where the CPU has it", {}),
+    EXPERT: ("plain python, with the eager code of a case put into a tf.function", {}),
     "plain-again": ("the baseline a second time, which shows the noise", {}),
 }
 _ALIASES = {"python": BASELINE, "frozen-weights": "frozen", "vendor": "amd"}
@@ -68,7 +69,7 @@ class Testbed(NamedTuple):
             raise LaunchError("OpenVINO is not installed; run pip install openvino")
         if name == BF16_PEER and not self.machine.cpu.fast_bf16:
             raise LaunchError(f"{name} needs a CPU with bf16; compare with openvino")
-        if name in (BASELINE, "plain-again", *PEERS):
+        if name in (BASELINE, "plain-again", EXPERT, *PEERS):
             return Contender(name, self._plain(command))
         options |= CONTENDERS[name][1] if name in CONTENDERS else {}
         if name == "amd-threads":
@@ -84,7 +85,7 @@ def chosen(text: str, field: Testbed) -> list[str]:
     for word in text.lower().replace(",", " ").split():
         name = _ALIASES.get(word, word)
         if name == "all":
-            absent = {"plain-again", *(() if field.stack.openvino else PEERS)}
+            absent = {"plain-again", EXPERT, *(() if field.stack.openvino else PEERS)}
             absent |= set() if field.machine.cpu.fast_bf16 else {BF16_PEER}
             absent |= set() if field.stack.plugin else {"zentf", "amd", "amd-threads"}
             names += [each for each in CONTENDERS if each not in absent]

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from ..launching.family import Family
 from .cases import Case
-from .contenders import BF16_PEER, PEERS, Contender
+from .contenders import BF16_PEER, EXPERT, PEERS, Contender
 from .results import Measurement
 from .workers import Failure, WorkerGroup
 
@@ -59,6 +59,7 @@ class Participant:
             "batch": case.batch,
             "shapes": case.shapes,
             "kind": case.kind,
+            "expert": self.contender.name == EXPERT,
         }
         name = self.contender.name
         for reply in self.ask("load", openvino=name in PEERS, bf16=name == BF16_PEER, **wanted):

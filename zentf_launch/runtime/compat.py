@@ -121,7 +121,8 @@ RECORDS = frozenset(
     _eval_data_handler _compile_config _compile_loss _compile_metrics _loss_tracker _initial_epoch
     _training_state _checkpoint _recurrent_dropout_mask_cache _dropout_mask_cache history optimizer
     compiled_loss compiled_metrics train_function test_function predict_function train_tf_function
-    tracker _called _call_result stop_training stop_evaluating stop_predicting""".split()
+    _saved_model_arg_spec _saved_model_inputs_spec tracker _called _call_result
+    stop_training stop_evaluating stop_predicting""".split()
 )
 # What differs between layers of one configuration, and plays no part in a call.
 LABELS = re.compile(
@@ -228,6 +229,11 @@ def step_function_of(model: Any, step: str, data: Any) -> tuple[Any, Any]:
     if step == "predict":
         return function, [data]
     return inspect.getclosurevars(function).nonlocals["one_step_on_data"].__wrapped__, data
+
+
+def bar_averages(logger: Any) -> bool:
+    bar = sys.modules[type(logger).__module__].Progbar
+    return "stateless_metrics" not in inspect.signature(bar).parameters
 
 
 def compiled_parts_of(model: Any) -> list[Any]:

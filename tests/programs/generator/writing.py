@@ -45,7 +45,7 @@ def _image_layer(rng):
             ["Conv2D", {"filters": 3, "kernel_size": 2, "dilation_rate": 2, "padding": "same"}],
             ["DepthwiseConv2D", _window(rng)],
             ["SeparableConv2D", {"filters": 3, **_window(rng)}],
-            # With strides beyond the kernel, oneDNN's gradient corrupts the heap of plain TensorFlow.
+            # With strides beyond the kernel, oneDNN's gradient corrupts plain TensorFlow's heap.
             ["Conv2DTranspose", {"filters": 2, **_window(rng), "kernel_size": rng.randint(3, 4)}],
             ["MaxPooling2D", _window(rng, "pool_size")],
             ["AveragePooling2D", _window(rng, "pool_size")],

@@ -15,6 +15,8 @@ from .attributes import Attributes
 from .reads import Ran, Reads, place_of
 from .shortcuts import collector_paused
 
+_UNIFORM = random.Random.uniform.__code__
+
 
 def is_library_alone(model: Any) -> bool:
     """By a look at its parts, losses and metrics, without a call."""
@@ -26,6 +28,14 @@ def is_library_alone(model: Any) -> bool:
 def _random_states() -> Any:
     numpy: Any = np.random.get_state()
     return random.getstate(), numpy[1].tobytes(), numpy[2:]
+
+
+def _is_idle_draw(frame: FrameType) -> bool:
+    """Hugging Face's layer drop draws a number for each layer, and uses it only in training."""
+    caller = frame.f_back
+    if not caller or package_of_code(caller.f_code, caller.f_globals) != "transformers":
+        return False
+    return "layerdrop" in caller.f_code.co_names and not caller.f_locals.get("training", True)
 
 
 @contextlib.contextmanager
@@ -54,6 +64,8 @@ class Observation:
         self.users: dict[int, Ran] = {}
         self.before, self._states = Attributes(owner, earlier or Reads({}, {})), _random_states()
         self._draws = False
+        # Numbers that it drew from Python's stream and did not use. A trace draws as many.
+        self.idle_draws = 0
         # What the user's code did that no trace repeats, with the line.
         self.oddity: str | None = None
 
@@ -74,6 +86,8 @@ class Observation:
                     found = self._libraries if package in MODELLING else self.users
                     found[key] = Ran(code, frame.f_globals, set())
                 self._draws |= package == "tensorflow" and code.co_name == compat.SEEDS_AN_OP
+            if code is _UNIFORM:
+                self.idle_draws += _is_idle_draw(frame)
             return in_users if key in self.users else None
 
         return _reporting_to(entered)
@@ -102,6 +116,10 @@ class Observation:
     def obstacle(self) -> str | None:
         if any(map(compat.losses_of_call, compat.layers_of(self._owner))):
             return "each call adds to model.losses"
-        if self._states != _random_states():
+        stream = random.Random(0)
+        stream.setstate(self._states[0])
+        for _ in range(self.idle_draws):
+            stream.random()
+        if (stream.getstate(), *self._states[1:]) != _random_states():
             return "it draws from Python's or NumPy's random stream"
         return "it draws from a stateful random stream" if self._draws else None

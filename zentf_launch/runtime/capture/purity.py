@@ -39,7 +39,8 @@ _PURE_MODULES = re.compile(
     | tensorflow\.python\.(
         ops\.(?!(gen_)?(summary|logging|script|io|resource_variable)_
             | custom_gradient | gradients | variable)
-        | framework\.(dtypes|constant_op|tensor$|tensor_(shape|spec|conversion)|sparse_tensor|errors)
+        | framework\.(dtypes|constant_op|tensor$|tensor_(shape|spec|conversion)
+            | sparse_tensor | errors)
         | util\.nest)""",
     re.VERBOSE,
 )
@@ -159,8 +160,8 @@ def obstacle(reads: Reads, attributes: Attributes) -> str | None:
     for at in _reachable(attributes, reads):
         if not _is_known(attributes.entries[at][2]):
             path = attributes.path(at)
-            line = _line_naming(reads, re.findall(r"\w+", path.removeprefix("self.")))
-            return f"{line or first}: it uses `{path}`"
+            place = _line_naming(reads, re.findall(r"\w+", path.removeprefix("self.")))
+            return f"{place or first}: it uses `{path}`"
     # A function's cells are guarded if the function was found, or was made by one that ran.
     found = {id(x) for x in attributes.values() if isinstance(x, types.CodeType)}
     found |= {id(x) for ran in reads.users.values() for x in ran.code.co_consts}

@@ -23,7 +23,7 @@ class Shared:
 traces: "weakref.WeakValueDictionary[Hashable, Shared]" = weakref.WeakValueDictionary()
 
 
-def _essence(value: Any) -> Hashable:
+def _essence(value: Any) -> Any:
     if type(value) in SCALARS or isinstance(value, tf.TensorShape):
         return repr(value)
     if isinstance(value, np.ndarray):

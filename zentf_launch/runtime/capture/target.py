@@ -5,6 +5,7 @@ Results travel in a tuple of one, as an update returns None, and None means a de
 
 import contextlib
 import os
+import random
 import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -54,6 +55,7 @@ class _Traced:
 
     def __init__(self, trace: Trace, sample: Observed, shared: Any) -> None:
         self.trace, self._shared = trace, shared
+        self._idle_draws = range(sample.observation.idle_draws if sample.observation else 0)
         nested = sample.call.surroundings.nested
         self._has_losses = None if nested else compat.losses_probe(sample.call.owner)
         self._passes_on = sample.surroundings != sample.call.surroundings and sample.surroundings
@@ -65,6 +67,8 @@ class _Traced:
             results = self.trace(call.tensors)
         except Undifferentiable:
             return None
+        for _ in self._idle_draws:
+            random.random()
         if self._passes_on:
             call.keras.pass_down(self._passes_on.training)
         return (results,)
@@ -85,6 +89,7 @@ class CaptureTarget:
         self._written: list[Any] = []
         # While a trace of the whole may yet come, the parts need none.
         self._is_hopeful = True
+        self._autograph = False
 
     def _eager(self, call: Call) -> tuple[Any]:
         return (self._capture.run_eagerly(call, holds_parts_back=self._is_hopeful),)
@@ -146,10 +151,11 @@ class CaptureTarget:
 
     def _trace(self, sample: Observed, observation: Observation, sizes: Sizes) -> Trace:
         call, is_proven = sample.call, observation.users and runtime.config.trace_models != "all"
+        stream = random.getstate()
         try:
             call.keras.pass_down(call.surroundings.training)
             with observation.retracing_its_steps() if is_proven else contextlib.nullcontext():
-                return Trace(self.name, call, sample.outputs[0], sizes, autograph=not is_proven)
+                return Trace(self.name, call, sample.outputs[0], sizes, autograph=self._autograph)
         except Refusal:
             raise
         except Diverged as place:
@@ -157,8 +163,17 @@ class CaptureTarget:
         except Exception as error:
             raise_if_interrupt(error)
             why = f"tracing it failed ({brief(error)})"
+            branches = isinstance(error, tf.errors.OperatorNotAllowedInGraphError)
+            if branches and not (is_proven or self._autograph):
+                # AutoGraph takes many times as long, which the wait for another try allows for.
+                self._autograph = True
+                raise Untraceable(
+                    "it branches on a tensor, so its trace must wait longer"
+                ) from None
         finally:
             call.keras.pass_down(sample.surroundings.training)
+            if observation.idle_draws:
+                random.setstate(stream)
         # A trace for exact sizes may work where one for open sizes did not.
         raise (Untraceable if is_exact(sizes) else Refusal)(why)
 
@@ -184,7 +199,7 @@ class CaptureTarget:
             return self._trace(sample, observation, sizes), None
         # With the library's globals in the key, a trace from before a change is not found.
         variables = sharing.variables_in(attributes := Attributes(call.owner, self._reads))
-        key = (
+        key: Any = (
             type(call.owner),
             call.kind,
             sizes,

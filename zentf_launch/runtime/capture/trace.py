@@ -79,15 +79,11 @@ class Trace:
         specs = [
             tf.TensorSpec(shape, x.dtype) for shape, x in zip(sizes, call.tensors, strict=True)
         ]
-        # AutoGraph takes seconds on a large model, and only a branch on a tensor needs it.
-        quick = tf.function(tf.autograph.experimental.do_not_convert(flat), autograph=False)
-        try:
-            with readers_noted() as self.doubts:
-                function = quick.get_concrete_function(*specs)
-        except tf.errors.OperatorNotAllowedInGraphError:
-            if not autograph:
-                raise
-            function, self.doubts = tf.function(flat).get_concrete_function(*specs), {"AutoGraph"}
+        python = flat if autograph else tf.autograph.experimental.do_not_convert(flat)
+        with readers_noted() as self.doubts:
+            function = tf.function(python, autograph=autograph).get_concrete_function(*specs)
+        # Converted code looks at sizes through TensorFlow's own functions, and so unseen.
+        self.doubts |= {"AutoGraph"} if autograph else set()
         self.function, self._structure = Differentiable(function), traced[0]
         if op := effects.unrepeatable(effects.op_types([self.function.atomic])):
             raise Untraceable(f"{op} keeps state or a random stream")

@@ -4,6 +4,7 @@ Keras's own loops and step functions run on it unchanged. To a tf.function it is
 of the present batch, so the loop moves it on before each step.
 """
 
+import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -27,6 +28,8 @@ class _Present(NamedTuple):
 
 
 class _FeedSpec(tf.TypeSpec):  # type: ignore[misc]
+    """Lets a tf.function take a `Feed` as the tensors of its batch."""
+
     def __init__(self, element_spec: Any) -> None:
         self.element_spec = element_spec
 
@@ -44,11 +47,16 @@ class _FeedSpec(tf.TypeSpec):  # type: ignore[misc]
 
 
 class Feed(tf.data.Iterator):  # type: ignore[misc]
+    """One pass over some `Batches`."""
+
     def __init__(self, spec: Any, batches: Iterator[Sequence[Any]], signature: Any = None) -> None:
         self._spec, self._batches, self.signature = spec, batches, signature
         self._is_flat = type(spec) is tuple and not any(map(tf.nest.is_nested, spec))
         self.tensors: Sequence[Any] = ()
         self.has_two_sizes = False
+        # Takes that many of the next batches at once, if they come in the arrays' own order.
+        self.take_stacked: Any = None
+        self.count = 0
 
     element_spec = property(lambda self: self._spec)
     _type_spec = property(lambda self: _FeedSpec(self._spec))
@@ -99,18 +107,26 @@ class Batches:
         self._spec = tf.nest.pack_sequence_as(arrays, specs)
         self._signature = repr(self._spec)
 
-    def _batches(self) -> Iterator[Sequence[Any]]:
+    def _batches(self, cursor: list[int]) -> Iterator[Sequence[Any]]:
+        """`cursor` holds the first row of the next batch."""
         for order in self.orders:
             if order is None and self.count == 1:
                 yield self._tensors
                 continue
-            takers = list(map(_taker, self._tensors))
+            takers, cursor[0] = list(map(_taker, self._tensors)), 0
             indices = None if order is None else np.asarray(tf.nest.flatten(order)[0])
-            for start in range(0, self.rows, self.size):
-                rows = slice(start, start + self.size)
+            while (start := cursor[0]) < self.rows:
+                rows, cursor[0] = slice(start, start + self.size), start + self.size
                 yield [take(rows if indices is None else indices[rows]) for take in takers]
 
+    def _stacked(self, cursor: list[int], count: int) -> list[Any]:
+        start, cursor[0] = cursor[0], cursor[0] + count * self.size
+        parts = (_taker(x)(slice(start, cursor[0])) for x in self._tensors)
+        return [tf.reshape(x, (count, self.size, *x.shape[1:])) for x in parts]
+
     def __iter__(self) -> Feed:
-        feed = Feed(self._spec, self._batches(), self._signature)
-        feed.has_two_sizes = self.count > 1 and self.rows % self.size > 0
+        feed = Feed(self._spec, self._batches(cursor := [0]), self._signature)
+        feed.count, feed.has_two_sizes = self.count, self.count > 1 and self.rows % self.size > 0
+        if self.orders == (None,):
+            feed.take_stacked = functools.partial(self._stacked, cursor)
         return feed

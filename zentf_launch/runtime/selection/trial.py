@@ -36,17 +36,17 @@ def attempt(
 ) -> Attempt:
     """Changes nothing of the controller's, so it can run on the build thread."""
     default_error: Wrong | bool | None = None
+    start = perf_counter()
     try:
         default_error = False if default and target.verify(default, sample) else None
     except Wrong as wrong:
         default_error = wrong
-    start, seconds = perf_counter(), 0.0
     try:
         entry = entry or target.build(build.plan, build.variant, sample)
-        seconds = perf_counter() - start
-        return Attempt(entry, seconds, target.verify(entry, sample), None, default_error)
+        is_verified = target.verify(entry, sample)
     except Exception as error:
-        return Attempt(entry, seconds, False, error, default_error)
+        return Attempt(entry, perf_counter() - start, False, error, default_error)
+    return Attempt(entry, perf_counter() - start, is_verified, None, default_error)
 
 
 def finding_of(error: Exception) -> tuple[Outcome, str]:

@@ -1,7 +1,7 @@
 """Keeps a tied embedding from being copied on every call.
 
-One ResourceGather puts a variable into copy-on-read mode for good. A model that also multiplies by
-the table then copies all of it each time.
+One ResourceGather puts a variable into copy-on-read mode. A model that also multiplies by the table
+then copies all of it each time.
 """
 
 import tensorflow as tf
@@ -31,5 +31,7 @@ def share_reads(graph: Graph) -> list[str]:
             }
             consumers[gather.inputs[0][0]].remove(gather)
             graph.become(gather, "GatherV2", inputs, **types)
+            # An eager call, or the original graph, may have put it into that mode already.
+            reads[0].controls.append(graph.add(gather, "DisableCopyOnRead", reads[0].inputs)[0])
             done.append("ResourceGather from a shared read")
     return done

@@ -11,15 +11,18 @@ from ...capture.observation import is_library_alone
 from ...capture.open_sizes import readers_noted
 from ...capture.shortcuts import tracing
 from ...config import Config
+from ...feeding import repeats
 from ...feeding.feed import Batches, Feed
 from ...feeding.shuffling import permutations
 from ...interrupts import contained
 from ...reporting import usage
 from ...reporting.usage import Site
+from ...selection import policy
 from ...selection.stages import cpu_only
-from ...state import here
-from .loops import is_fitting, is_in_memory, is_usual, running
+from ...state import here, runtime
+from .loops import is_fitting, is_in_memory, is_unwatched_evaluation, is_usual, running
 
+_FEW_STEPS = 16
 _WEIGHERS = re.compile(r"src.(trainers|losses|metrics)\b")
 
 
@@ -73,6 +76,19 @@ def _trace_for_any_size(spec: Any) -> None:
             compat.forget_traces(function)
 
 
+def _steps_run_ahead(feed: Feed) -> int:
+    """After an evaluation's first step, runs all but its last, from which Keras takes its logs."""
+    loop, (model, _) = None, running()
+    with contained():
+        layers = len(list(compat.layers_of(model)))
+        if policy.chunking_pays(feed.count // 2, layers, runtime.config.patience):
+            loop = repeats.loop_for(compat.step_function_of(model, "test", None)[0], feed)
+    if loop is None:
+        return 0
+    repeats.run_ahead(loop, feed, feed.count - 2)
+    return feed.count - 2
+
+
 def _advancing(original: Callable[[Any], Iterator[Any]]) -> Callable[[Any], Iterator[Any]]:
     @functools.wraps(original)
     def steps(self: Any) -> Iterator[Any]:
@@ -80,9 +96,14 @@ def _advancing(original: Callable[[Any], Iterator[Any]]) -> Callable[[Any], Iter
         if site:
             # An epoch of unknown length ends in the middle of a step.
             site.end_step(counts=False)
+        taken = 0
         for step in original(self):
-            shapes = None
-            if type(feed := step[-1]) is Feed:
+            shapes, feed = None, step[-1]
+            if type(feed) is Feed:
+                if step[0] == 1 and feed.take_stacked and feed.count > _FEW_STEPS:
+                    taken = _steps_run_ahead(feed) if is_unwatched_evaluation() else 0
+                if 0 < step[0] <= taken:
+                    continue
                 feed.advance()
                 if step[0] == 0 and feed.has_two_sizes:
                     # Whatever is wrong will show in the step itself.

@@ -37,6 +37,8 @@ class _Running(threading.local):
     """The model whose loop this thread is in, and that loop's step."""
 
     loop: tuple[Any, str] | None = None
+    # Whether no callback of that loop looks at single batches.
+    is_unwatched = False
 
 
 _running = _Running()
@@ -59,6 +61,16 @@ def running() -> tuple[Any, str]:
     """The model, and its step: train, test or predict."""
     assert _running.loop
     return _running.loop
+
+
+def is_unwatched_evaluation() -> bool:
+    return bool(_running.loop and _running.loop[1] == "test" and _running.is_unwatched)
+
+
+def _ignores_batches(callback: Any) -> bool:
+    """The bar of an older Keras 3 shows the mean of the values that it has been given."""
+    name = is_keras(callback) and type(callback).__name__
+    return name == "History" or (name == "ProgbarLogger" and not compat.bar_averages(callback))
 
 
 def is_fitting() -> bool:
@@ -125,6 +137,7 @@ def _counted(name: str, original: Callable[..., Any]) -> Callable[..., Any]:
         site, outer = usage.site(kind, f"{self.name}.{name}"), _running.loop
         shapes = _shapes(args, kwargs) if Site.measuring and name != "fit" else None
         _running.loop, steps_ahead, here.steps_ahead = (self, step), here.steps_ahead, 0
+        _running.is_unwatched = False
         was_eager, here.runs_eagerly = here.runs_eagerly, compat.asks_to_run_eagerly(self)
         try:
             return site.run(functools.partial(original, self, *args, **kwargs), shapes=shapes)
@@ -140,6 +153,7 @@ def _foreseeing(original: Callable[[Any, Any], None]) -> Callable[[Any, Any], No
     @functools.wraps(original)
     def set_params(self: Any, params: Any) -> None:
         if _running.loop and usage.running.site:
+            _running.is_unwatched = all(map(_ignores_batches, self.callbacks))
             with contained():  # The number of steps may be unknown.
                 epochs = params["epochs"]
                 if any("Stop" in type(each).__name__ for each in self.callbacks):

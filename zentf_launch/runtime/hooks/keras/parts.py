@@ -31,7 +31,7 @@ def _capturing(keras: compat.Keras, kind: str, original: Callable[..., Any]) -> 
     return method
 
 
-def _with_subclasses(kind: type) -> Iterator[type]:
+def _with_subclasses(kind: Any) -> Iterator[Any]:
     yield kind
     for each in kind.__subclasses__():
         yield from _with_subclasses(each)
