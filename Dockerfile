@@ -19,7 +19,11 @@ RUN python3 -m venv /opt/venv \
  && rm -rf /src
 
 # The user has no home, and Keras wants one for its settings.
-ENV PATH=/opt/venv/bin:$PATH VIRTUAL_ENV=/opt/venv KERAS_HOME=/tmp/keras
+ENV PATH=/opt/venv/bin:$PATH VIRTUAL_ENV=/opt/venv KERAS_HOME=/tmp/keras \
+    ZENTF_RUN_CACHE=/var/cache/zentf-launch
+# To warm the store, an image that is built on this one runs its program once:
+#   RUN ["zentf-run", "serve.py", "--self-test"]
+RUN install -d -o 10001 -g 10001 -m 700 /var/cache/zentf-launch
 USER 10001:10001
 WORKDIR /app
 ENTRYPOINT ["zentf-run"]

@@ -39,8 +39,16 @@ def clean_environment(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith(_LAUNCH_VARIABLES)]:
             patch.delenv(name)
-        for name in ("XDG_CONFIG_HOME", "XDG_CONFIG_DIRS", "XDG_STATE_HOME", "KERAS_HOME"):
+        for name in (
+            "XDG_CONFIG_HOME",
+            "XDG_CONFIG_DIRS",
+            "XDG_STATE_HOME",
+            "XDG_CACHE_HOME",
+            "KERAS_HOME",
+        ):
             patch.setenv(name, str(tmp_path_factory.mktemp("home")))
+        # What one test's programs learned must not steer another's.
+        patch.setenv("ZENTF_RUN_CACHE", "off")
         yield
 
 

@@ -11,6 +11,7 @@ from .planning.program import resolve
 from .planning.request import Request
 from .planning.settings import users_environment
 from .planning.stack import inspect
+from .store import Store, folder_for
 from .table.reading import BUILT_IN, read_table, read_tables
 
 __all__ = ["LaunchError", "Machine", "Plan", "Request", "plan", "probe"]
@@ -31,7 +32,8 @@ def plan(
     stack = inspect(program.python, theirs)
     table = []
     if not (request.no_table or request.vendor_settings):
-        table = read_tables(request.table, program.script, theirs)
+        store = Store(folder_for(request.cache, theirs))
+        table = read_tables(request.table, program.script, theirs, store)
         # Every built-in entry is about zentf, and the TOML parser is a tenth of a launch.
         if stack.plugin or request.language != "python":
             table += read_table(BUILT_IN)

@@ -168,6 +168,17 @@ def test_a_layer_that_looks_at_sizes_is_checked_at_each(keras, hook, layer):
         assert_same(found, list(map(outcome, sizes)))
 
 
+def test_a_nan_gets_through_a_relu(keras, hook):
+    layers, image = keras.layers, keras.Input((4, 4, 8))
+    first, second = (layers.Conv2D(8, 3, padding="same")(image) for _ in range(2))
+    residual = layers.ReLU()(first + second)
+    model = keras.Model(image, [residual, layers.Dense(8, activation="relu6")(image)])
+    x = np.ones((2, 4, 4, 8), "f")
+    hot(model, x)
+    assert all(np.isnan(each).all() for each in model(x * np.nan))
+    assert hook.answered["trace"]
+
+
 def test_a_forked_child_calls_a_hot_model_eagerly(keras, hook):
     model = network(keras)
     wanted, traced = hot(model, X), hook.answered["trace"]

@@ -446,3 +446,19 @@ def test_callbacks_and_errors_see_each_batch_of_many_rows(keras, hook):
 
     assert_as_plain(keras, hook, work, traced=0)
     assert hook.said("rows at once")
+
+
+@pytest.mark.parametrize("name", ["LayerNormalization", "BatchNormalization"])
+def test_a_penalty_through_an_op_whose_gradient_uses_a_tape(keras, hook, name):
+    def work():
+        layers, x = keras.layers, tf.constant(X.reshape(2, 1, 3, 4))
+        model = keras.Sequential([getattr(layers, name)(), layers.Dense(3, "tanh")])
+        for _ in range(STEPS):
+            with tf.GradientTape() as outer:
+                with tf.GradientTape() as inner:
+                    inner.watch(x)
+                    y = model(x, training=True)
+                penalty = tf.reduce_sum(inner.gradient(y, x) ** 2)
+            yield outer.gradient(penalty, model.trainable_variables)
+
+    assert_as_plain(keras, hook, work)

@@ -1,6 +1,9 @@
 """The ways of running a case that are compared. Each is a real `Plan`."""
 
+import atexit
 import os
+import shutil
+import tempfile
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -14,7 +17,7 @@ from ..planning.request import Request
 from ..planning.settings import Settings, users_environment
 from ..planning.stack import Stack
 
-BASELINE, BF16_PEER, EXPERT = "plain", "openvino-bf16", "expert"
+BASELINE, BF16_PEER, EXPERT, WARM = "plain", "openvino-bf16", "expert", "warm"
 # These convert the model, and run it without TensorFlow.
 PEERS = ("openvino", BF16_PEER)
 # Name: (what it is, its options).
@@ -26,6 +29,7 @@ CONTENDERS: dict[str, tuple[str, dict[str, Any]]] = {
     "force-amp": ("--force-amp", {"force_amp": True}),
     "tensorflow": ("--engine tensorflow", {"engine": "tensorflow"}),
     "frozen": ("--frozen-weights", {"frozen_weights": True}),
+    WARM: ("zentf-run on a script that it has run before, with what it stored then", {}),
     "amd": ("AMD's script as it is", {"vendor_settings": True}),
     "amd-threads": ("AMD's script with its thread count corrected", {"vendor_settings": True}),
     "openvino": ("OpenVINO in fp32", {}),
@@ -33,7 +37,7 @@ CONTENDERS: dict[str, tuple[str, dict[str, Any]]] = {
     EXPERT: ("plain python, with the eager code of a case put into a tf.function", {}),
     "plain-again": ("the baseline a second time, which shows the noise", {}),
 }
-_ALIASES = {"python": BASELINE, "frozen-weights": "frozen", "vendor": "amd"}
+_ALIASES = {"cold": "launcher", "python": BASELINE, "frozen-weights": "frozen", "vendor": "amd"}
 
 
 class Contender(NamedTuple):
@@ -72,6 +76,9 @@ class Testbed(NamedTuple):
         if name in (BASELINE, "plain-again", EXPERT, *PEERS):
             return Contender(name, self._plain(command))
         options |= CONTENDERS[name][1] if name in CONTENDERS else {}
+        if name == WARM:
+            options["cache"] = tempfile.mkdtemp(prefix="zentf-bench-")
+            atexit.register(shutil.rmtree, options["cache"], ignore_errors=True)
         if name == "amd-threads":
             options["threads"] = self.machine.threads
         return Contender(
@@ -85,7 +92,7 @@ def chosen(text: str, field: Testbed) -> list[str]:
     for word in text.lower().replace(",", " ").split():
         name = _ALIASES.get(word, word)
         if name == "all":
-            absent = {"plain-again", EXPERT, *(() if field.stack.openvino else PEERS)}
+            absent = {"plain-again", EXPERT, WARM, *(() if field.stack.openvino else PEERS)}
             absent |= set() if field.machine.cpu.fast_bf16 else {BF16_PEER}
             absent |= set() if field.stack.plugin else {"zentf", "amd", "amd-threads"}
             names += [each for each in CONTENDERS if each not in absent]

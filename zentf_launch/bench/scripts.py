@@ -96,7 +96,7 @@ def measure_script(
     results = [Measurement(case, contender) for contender in contenders]
     answers: dict[str, list[str]] = {contender.name: [] for contender in contenders}
     with Family() as family:
-        # Round 0 only fills the file cache.
+        # Round 0 only fills the file cache, and the store of the contender that keeps one.
         for round_ in range(method.rounds + 1):
             step(f"round {round_} of {method.rounds}")
             for result in (each for each in in_turn(results, round_) if each.status == "ok"):

@@ -15,6 +15,7 @@ from ..planning.program import resolve
 from ..planning.request import Request
 from ..planning.settings import users_environment
 from ..planning.stack import inspect
+from ..store import OFF
 from ..table import parameters
 
 
@@ -85,4 +86,5 @@ def field_for(request: Request, needs_tensorflow: bool, machine: Machine | None 
     stack = inspect(resolve((), request.python, environ).python, environ)
     if needs_tensorflow and not stack.tensorflow:
         raise LaunchError(stack_warnings(stack)[0])
-    return Testbed(machine or probe(), stack, request)
+    # What one measurement learned must not speed up the next.
+    return Testbed(machine or probe(), stack, request._replace(cache=request.cache or OFF))

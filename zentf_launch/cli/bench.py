@@ -50,6 +50,7 @@ def _parser() -> arguments.Parser:
     )
     add("--table", metavar="FILE", help="the tuned table for the launcher")
     add("--no-table", action="store_true", help="use no table")
+    add("--cache", metavar="DIR", help="a store for the launcher, which otherwise has none")
     add("--json", action="store_true", help="print JSON")
     add("--csv", nargs="?", const="-", metavar="FILE", help="write CSV, or print it")
     add("--list", action="store_true", help="show the models and contenders")
@@ -156,7 +157,9 @@ def _bench(argv: list[str]) -> int:
         for case in cases_for(name, args.batch, args.input_shape, argv[end + 1 :])
     ]
     cases = list(dict.fromkeys(named)) or default_cases(args.quick, args.batch)
-    request = Request(python=args.python, table=args.table, no_table=args.no_table)
+    request = Request(
+        python=args.python, table=args.table, no_table=args.no_table, cache=args.cache
+    )
     field = arguments.field_for(request, needs_tensorflow=not all(case.script for case in cases))
     names = chosen(args.contenders, field)
     contenders = _contenders(cases[0], names, field, args.instances)

@@ -12,11 +12,31 @@ from ..doctor.drawing import draw, draw_checks
 from ..errors import LaunchError
 from ..machine.capture import write_capture
 from ..planning.request import Request
+from ..store import FORMAT, MOST_BYTES, Store, folder_for
 from ..table.parameters import PARAMETERS
 from . import arguments, options
 from .boundary import guarded, say
 
 COMMAND = "zentf-info"
+
+
+def _show_store(store: Store, clears: bool, as_json: bool) -> int:
+    if clears:
+        store.clear()
+    kinds = store.summary()
+    entries, size = (sum(column) for column in zip(*kinds.values(), strict=True))
+    if clears and entries:
+        raise LaunchError(f"cannot remove {entries} entries of {store.folder}; check who owns it")
+    if as_json:
+        counts = {kind: {"entries": count, "bytes": used} for kind, (count, used) in kinds.items()}
+        totals = {"entries": entries, "bytes": size, "limit_bytes": MOST_BYTES, "kinds": counts}
+        print(json.dumps({"format": FORMAT, "folder": store.folder, **totals}, indent=2))
+    elif store.folder:
+        print(f"{store.folder}: {entries} entries, {size / 1e3:.1f} kB of {MOST_BYTES >> 20} MiB")
+        print(*(f"  {kind}: {count}" for kind, (count, _) in kinds.items()), sep="\n")
+    else:
+        print("the store is off")
+    return 0
 
 
 def _info(argv: list[str]) -> int:
@@ -32,7 +52,12 @@ def _info(argv: list[str]) -> int:
         type=arguments.typed(PARAMETERS["backend"].parse),
         help="as for zentf-run",
     )
+    add("--cache", nargs="?", const="", metavar="DIR", help="show what is stored, and its size")
+    add("--clear-cache", action="store_true", help="remove all that is stored")
     args = parser.parse_args(argv)
+    if args.clear_cache or args.cache is not None:
+        named = args.cache or options.from_environment(os.environ).get("cache")
+        return _show_store(Store(folder_for(named, os.environ)), args.clear_cache, args.json)
     if args.check and args.sysroot:
         raise LaunchError("--check runs on this machine; drop --sysroot")
     values = options.from_environment(os.environ) | {

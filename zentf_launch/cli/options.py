@@ -87,6 +87,7 @@ OPTIONS = (
     ),
     _parameter("--trace-models", "MODE", "eager model calls: auto, all (your own too) or off"),
     Option("--report", "FILE", "write what was gained as JSON; %p is the process id", _text),
+    Option("--cache", "DIR|off", "where a run leaves what it learned for the next", _text),
     _parameter("--jit", "MODE", "XLA compilation: auto, on or off"),
     _parameter("--kernels", "MODE", "matmul kernels and graph rewrites: auto, on or off"),
     _parameter("--instances", "N", "run N copies on disjoint cores"),

@@ -13,6 +13,7 @@ BOOTSTRAP = os.path.join(
 )
 # With these the hook only decides whether the plugin loads.
 IDLE: dict[str, Any] = {
+    "idle": True,
     "engine": "tensorflow",
     "jit": "off",
     "kernels": "off",

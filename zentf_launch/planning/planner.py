@@ -5,6 +5,7 @@ from typing import Any
 
 from ..errors import LaunchError
 from ..machine import Machine
+from ..store import folder_for
 from ..table.reading import Entry
 from . import faults, zendnn
 from .allocator import set_allocator
@@ -104,6 +105,11 @@ class _Planner:
             "avx2": "avx2" in cpu.levels,
             "avx512": "avx512_core" in cpu.levels,
             "has_quota": self.machine.budget.quota is not None,
+            "cache": folder_for(request.cache, self.environ),
+            "cpu": f"{cpu.microarchitecture} {cpu.model} {cpu.isa}",
+            "versions": " ".join(
+                f"{x}={y}" for x, y in self.stack.versions().items() if x != "python"
+            ),
             "fast_bf16": cpu.fast_bf16,
             "verbose": request.verbose > 0,
             "quiet": request.quiet > 1,

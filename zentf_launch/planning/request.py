@@ -42,3 +42,4 @@ class Request(NamedTuple):
     trace_models: str | None = None
     report: str | None = None
     workers: int | None = None
+    cache: str | None = None

@@ -39,6 +39,8 @@ _NAMES = {
     "tangents_of": _TF + "pywrap_tfe:TFE_Py_PackJVPs",
     "tell_tapes": _TF + "pywrap_tfe:TFE_Py_TapeVariableAccessed",
     "tell_watchers": _TF + "pywrap_tfe:TFE_Py_VariableWatcherVariableAccessed",
+    "resume_tapes": _TF + "pywrap_tfe:TFE_Py_TapeSetRestartOnThread",
+    "pause_tapes": _TF + "pywrap_tfe:TFE_Py_TapeSetStopOnThread",
     "uid": _TF + "framework.ops:uid",
     "FuncGraph": _TF + "framework.func_graph:FuncGraph",
     "context": _TF + "eager.context",
@@ -186,6 +188,12 @@ def function_of_graph(graph: Any) -> Any:
     return __getattr__("ConcreteFunction").from_func_graph(graph, kind, attrs={})
 
 
+def keep_unfused(op: Any) -> None:
+    """Grappler will not merge it into the op that takes its result."""
+    true = pkgutil.resolve_name("tensorflow.core.framework.attr_value_pb2:AttrValue")(b=True)
+    op._set_attr("_grappler_do_not_remove", true)
+
+
 def forget_traces(function: Any) -> None:
     """Its next call traces it anew."""
     function._function_cache.clear()
@@ -258,6 +266,12 @@ def sidecar_of(model: Any) -> Any:
 def layers_of(owner: Any) -> Any:
     """None for a loss or an optimizer."""
     return owner._flatten_layers() if hasattr(owner, "_flatten_layers") else ()
+
+
+def weights_of(owner: Any) -> list[Any]:
+    """Unlike `weights`, this raises nothing for a model that is not built."""
+    names = "_trainable_variables", "_trainable_weights"
+    return [x for layer in layers_of(owner) for name in names for x in vars(layer).get(name, ())]
 
 
 def clear_losses(model: Any) -> None:

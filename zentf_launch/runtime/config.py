@@ -26,6 +26,10 @@ class Config:
     fast_bf16: bool = False
     # Under a CPU quota, even work on an idle core is taken from the program.
     has_quota: bool = False
+    # The store's folder, and two parts of its keys.
+    cache: str | None = None
+    cpu: str = ""
+    versions: str = ""
     verbose: bool = False
     quiet: bool = False
     report: str | None = None

@@ -12,6 +12,8 @@ NOT_INSTALLED = "it is not installed"
 
 
 class Event(NamedTuple):
+    """One line of the log."""
+
     kind: Kind
     subject: str
     text: str
@@ -21,6 +23,8 @@ class Event(NamedTuple):
 
 
 class Log:
+    """Each distinct event once, the oldest first."""
+
     def __init__(self) -> None:
         self.quiet = False
         # Whether AMP has reached anything.

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import functools
 import os
 import sys
 import weakref
@@ -34,11 +35,15 @@ def parked_at_shutdown() -> Iterator[None]:
 
 
 class _Globals:
+    """Lives exactly as long as a module's globals do."""
+
     def __init__(self, names: dict[str, Any]) -> None:
         self.names, names["__zentf_globals__"] = names, self
 
 
 class _Clearer:
+    """When it is freed, it empties those globals if they are still alive."""
+
     def __init__(self, names: dict[str, Any]) -> None:
         self._survivor = weakref.ref(_Globals(names))
 
@@ -47,11 +52,17 @@ class _Clearer:
             survivor.names.clear()
 
 
-def release_programs_globals() -> None:
-    """A parked thread's frames may keep them alive, and with them a file that is not flushed.
-
-    Python collects garbage, and only then empties the modules that are left, such as this holder.
-    """
+@functools.cache
+def _holder() -> dict[str, Any]:
     holder = sys.modules[f"{__name__}.holder"] = type(sys)("holder")
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(holder))
-    vars(holder)["clearer"] = _Clearer(vars(sys.modules["__main__"]))
+    return holder.__dict__
+
+
+def release_globals(names: dict[str, Any]) -> None:
+    """A parked thread or a frozen object may keep them alive, and with them an unflushed file.
+
+    Python collects garbage, and only then empties the modules that are left, such as the holder.
+    """
+    if "__zentf_globals__" not in names:
+        _holder()[f"clearer {id(names)}"] = _Clearer(names)

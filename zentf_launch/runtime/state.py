@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
+from ..store import Store
 from .config import Config
 from .memory import Budget
 from .weights import Weights
@@ -32,6 +33,7 @@ class Runtime:
     def __init__(self) -> None:
         self.config = Config()
         self.is_on = False
+        self.store = Store(None)
         # Counts each `disable()`, so that what was kept on the program's objects is not used again.
         self.generation = 0
         # Whether this is the child of a process in which TensorFlow had started its threads.

@@ -160,4 +160,4 @@ class Worker:
         self._has_ended = True
         if self.busy or self._is_yielding:
             exits.skip_native_destructors()
-            exits.release_programs_globals()
+            exits.release_globals(sys.modules["__main__"].__dict__)

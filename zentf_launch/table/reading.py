@@ -6,7 +6,11 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+from .. import __version__
 from ..errors import LaunchError, nearest
+from ..store import Entry as Stored
+from ..store import Store, digest
+from . import parameters
 from .filters import PRODUCT_FILTERS, parse_filter
 from .limits import excess
 from .parameters import normal_key, parse_setting
@@ -16,6 +20,8 @@ LARGEST_BYTES = 10_000_000
 BUILT_IN = os.path.join(os.path.dirname(__file__), "builtin.toml")
 BESIDE_SCRIPT = "zentf-table.toml"
 _LONGEST_VALUE = 4096
+# From this length, parsing a table takes longer than reading it from the store.
+_LONG_TABLE = 4000
 _ENTRY_KEYS = ("name", "source", "match", "set")
 
 
@@ -131,18 +137,30 @@ def parse_table(text: str, file: str) -> list[Entry]:
     return entries
 
 
-def read_table(file: str) -> list[Entry]:
-    return parse_table(read_text(file), file)
+def read_table(file: str, store: Store | None = None) -> list[Entry]:
+    text = read_text(file)
+    if store is None or not store.folder or len(text) < _LONG_TABLE:
+        return parse_table(text, file)
+    # Its programs are named from its real folder, and each release has its own checks.
+    subject, parser = digest(os.path.realpath(file)), os.stat(parameters.__file__)
+    parts = {"text": digest(text), "release": f"{__version__} {parser.st_size} {parser.st_mtime}"}
+    if stored := store.get("tables", subject, parts):
+        return [Entry(file, *fields) for fields in stored.value]
+    entries = parse_table(text, file)
+    store.put("tables", subject, Stored(parts, [entry[1:] for entry in entries]))
+    return entries
 
 
-def read_tables(named: str | None, script: str | None, environ: Mapping[str, str]) -> list[Entry]:
+def read_tables(
+    named: str | None, script: str | None, environ: Mapping[str, str], store: Store | None = None
+) -> list[Entry]:
     """The user's entries, most specific file first."""
     if named:
-        return read_table(named)
+        return read_table(named, store)
     shared = (environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(os.pathsep)
     files = [
         *([os.path.join(os.path.dirname(script), BESIDE_SCRIPT)] if script else []),
         user_table(environ),
         *(os.path.join(folder, "zentf-launch", "table.toml") for folder in shared if folder),
     ]
-    return [entry for file in files if os.path.exists(file) for entry in read_table(file)]
+    return [entry for file in files if os.path.exists(file) for entry in read_table(file, store)]

@@ -39,7 +39,7 @@ def _differs(found, wanted):
 
 def _on_the_runtime(program):
     """The findings, the warnings, and how many calls each engine and trace answered."""
-    zentf_launch.enable(**ENGINES[program["engine"]], quiet=2)
+    zentf_launch.enable(**ENGINES[program["engine"]], quiet=2, cache="off")
     runtime = "_zentf_launch.runtime"
     sys.modules[f"{runtime}.reporting.usage"].Site.measuring = False
     dispatch = importlib.import_module(f"{runtime}.selection.dispatch").Dispatch

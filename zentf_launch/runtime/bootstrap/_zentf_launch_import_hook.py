@@ -17,6 +17,7 @@ _PACKAGE = "_zentf_launch"
 _FOLDER = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
 _FRAMEWORKS = ("tensorflow.python.framework.load_library", "tensorflow", "keras", "tf_keras")
 _POOLS = ("multiprocessing.process", "gunicorn.arbiter")
+_SETTINGS, _IDLE = "ZENTF_LAUNCH_RUNTIME", '"idle":true'
 _WATCHED: set[str] = set()
 
 
@@ -52,6 +53,13 @@ class _Loader:
 
     def exec_module(self, module: Any) -> None:
         module.__loader__ = module.__spec__.loader = self._loader
+        # The plain side of a benchmark has the hook only to keep the plugin out.
+        if module.__name__ in _FRAMEWORKS[1:] and _IDLE not in os.environ.get(_SETTINGS, _IDLE):
+            with _load("startup").importing():
+                return self._execute(module)
+        return self._execute(module)
+
+    def _execute(self, module: Any) -> None:
         self._loader.exec_module(module)
         if module.__name__ in _WATCHED:
             _WATCHED.discard(module.__name__)
@@ -91,4 +99,5 @@ def disarm() -> None:
         sys.meta_path.remove(_FINDER)
     if f"{_PACKAGE}.runtime" in sys.modules:
         runtime().disable()
+    _load("startup").undo()
     _load("patching").registry.undo()

@@ -37,7 +37,12 @@ class _Backward:
     def __init__(self, forward: Any, ys: list[Any], xs: list[Any], cuts: list[Any]) -> None:
         # It may be asked for while a Jacobian is traced, and must not become a part of that.
         with tf.init_scope():
-            self._trace(forward, ys, xs, cuts)
+            # That scope pauses tapes, but some ops' gradients are computed with one of their own.
+            compat.resume_tapes()
+            try:
+                self._trace(forward, ys, xs, cuts)
+            finally:
+                compat.pause_tapes()
 
     def _trace(self, forward: Any, ys: list[Any], xs: list[Any], cuts: list[Any]) -> None:
         graph = compat.FuncGraph(f"gradient_of_{forward.name}")
@@ -143,8 +148,7 @@ class _Recording:
     def _backward_graph(self, group: _Group, ys: list[Any]) -> _Backward:
         key = id(group), *map(id, ys)
         if key not in self._backwards:
-            with compat.record.stop_recording():
-                self._backwards[key] = _Backward(self._graph, ys, group.inputs, group.cuts)
+            self._backwards[key] = _Backward(self._graph, ys, group.inputs, group.cuts)
         return self._backwards[key]
 
     def _saved_for(self, backward: _Backward, values: list[Any]) -> list[Any]:

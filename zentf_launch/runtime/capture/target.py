@@ -4,14 +4,17 @@ Results travel in a tuple of one, as an update returns None, and None means a de
 """
 
 import contextlib
+import functools
 import os
 import random
+import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from ...store import digest
 from .. import compat
 from ..engines.contract import Plan, Refusal
 from ..events import brief, log
@@ -20,6 +23,7 @@ from ..interrupts import contained, raise_if_interrupt
 from ..precision import FP32, allowed_by
 from ..selection import policy
 from ..selection.dispatch import Entry
+from ..selection.recall import Identity
 from ..selection.verdicts import Variant, Verdict
 from ..sizes import Sizes, is_exact
 from ..state import runtime
@@ -35,6 +39,7 @@ from .trace import Trace, Untraceable
 YOUR_PYTHON = "a trace would skip Python of yours"
 # A variable that is kept for a comparison is copied at its next write.
 _LARGEST_COMPARED = 1 << 20
+_ADDRESSES = re.compile(r"0x\w{6,}|\d{8,}")
 
 
 class Observed(NamedTuple):
@@ -89,10 +94,21 @@ class CaptureTarget:
         self._written: list[Any] = []
         # While a trace of the whole may yet come, the parts need none.
         self._is_hopeful = True
-        self._autograph = False
+        self._autograph = self._has_run = False
 
     def _eager(self, call: Call) -> tuple[Any]:
         return (self._capture.run_eagerly(call, holds_parts_back=self._is_hopeful),)
+
+    def identity(self, call: Call) -> Identity:
+        """A model has no graph yet, so it goes by its class, its name and its weights' shapes."""
+        kind = _ADDRESSES.sub("", repr(call.kind))
+        outline = repr((type(call.owner).__qualname__, self.name, kind))
+        weights = repr([tuple(x.shape) for x in call.variables or compat.weights_of(call.owner)])
+        return Identity(outline, functools.partial(digest, weights))
+
+    def note_remembered(self, verdicts: Sequence[Verdict]) -> None:
+        self._capture.site.cached = True
+        self._is_hopeful = any(each.outcome == "remembered" for each in verdicts)
 
     def sizes_of(self, call: Call) -> Sizes:
         return call.sizes
@@ -104,7 +120,7 @@ class CaptureTarget:
         layers = len(list(compat.layers_of(call.owner)))
         return [policy.trace_of(layers, len(call.variables))]
 
-    def plans(self, call: Call, call_seconds: float) -> list[Plan]:
+    def plans(self, call: Call, call_seconds: float, only: Collection[str] | None) -> list[Plan]:
         return []
 
     def guards(self, plan: Plan, call: Call) -> Sequence[Guard]:
@@ -135,6 +151,10 @@ class CaptureTarget:
             is_complete = not observation.users or bool(
                 earlier and earlier.covers(observation.users)
             )
+            # A first call may set attributes that later ones leave alone.
+            with contained():
+                is_complete &= self._has_run or not observation.change()
+            self._has_run = True
         return Observed(
             call, (results,), before, call.keras.surroundings(), observation, is_complete
         )
@@ -267,4 +287,4 @@ class CaptureTarget:
         self._capture.explain(why)
 
     def note_answer(self, entry: Entry, seconds: float) -> None:
-        pass
+        self._has_run = True

@@ -55,6 +55,14 @@ def _as_tensors(arrays: Sequence[Any]) -> list[Any]:
     return [tensor_of(x) if type(x) is np.ndarray else x for x in arrays]
 
 
+def _keep_nans(graph: Any) -> None:
+    """A ReLU that is fused into a matmul or a convolution loses a NaN. An eager one keeps it."""
+    for relu in (op for op in graph.get_operations() if op.type in ("Relu", "Relu6")):
+        compat.keep_unfused(source := relu.inputs[0].op)
+        for addend in source.inputs if source.type in ("Add", "AddV2", "AddN") else ():
+            compat.keep_unfused(addend.op)
+
+
 class Trace:
     """`results` are those of `call`, run eagerly. None in `sizes` leaves a size open."""
 
@@ -73,6 +81,7 @@ class Trace:
                 raise Refusal("it returns a number that depends on a size")
             outputs = [each for each, leaf in pairs if leaf is _TENSOR]
             attached.follow(outputs, self._links)
+            _keep_nans(tf.compat.v1.get_default_graph())
             return outputs
 
         flat.__name__ = re.sub(r"\W", "_", name, flags=re.ASCII)

@@ -12,6 +12,7 @@ from . import effects
 from .editable import Graph, must_compile
 from .effects import Access
 from .emit import Call, Registered
+from .fingerprint import fingerprint
 
 
 def _held(handle: Any) -> Any:
@@ -34,7 +35,7 @@ class Traced:
     variables: dict[int, Any]
     access: dict[int, Access]
     _load: Callable[[], Graph]
-    is_alive: Callable[[], bool]
+    fingerprint: Callable[[], str]
     compiled_by_program: bool = False
 
     @classmethod
@@ -55,7 +56,7 @@ class Traced:
             {at: held for at, x in handles.items() if (held := _held(x)) is not None},
             {at: Access.READ if only_reads else effects.access_to(x) for at, x in handles.items()},
             lambda: Graph.of_function(reference()),
-            lambda: reference() is not None,
+            lambda: fingerprint(reference()),
             bool(must_compile(function)),
         )
 
@@ -70,7 +71,7 @@ class Traced:
             {at: self.variables[slot] for at, slot in enumerate(takes) if slot in self.variables},
             {at: self.access[slot] for at, slot in enumerate(takes) if slot in self.access},
             graph.copy,
-            self.is_alive,
+            self.fingerprint,
         )
 
     @property

@@ -5,6 +5,7 @@ from importlib import import_module
 from typing import Any
 
 from ...patching import registry
+from ...store import Store
 from .. import compat
 from ..config import Config
 from ..events import brief, log
@@ -21,6 +22,7 @@ class Installer:
 
     def __init__(self, config: Config) -> None:
         runtime.config, runtime.is_on, log.quiet = config, True, config.quiet
+        runtime.store = Store(config.cache)
         self._loader = plugin.Loader(config)
         self._has_tensorflow = self._catches_functions = False
         self._waiting: list[Any] = []

@@ -53,6 +53,7 @@ def _row(site: Site) -> Row:
         outcome.precision,
         gain and round(gain, 2),
         _reason(site, outcome),
+        site.cached or any(each.cached for each in site.outcomes),
     )
 
 

@@ -12,6 +12,8 @@ _HEADINGS = ("name", "kind", "where", "calls", "seconds", "engine", "precision",
 
 @dataclass(frozen=True)
 class Row:
+    """One hot function, model, layer, optimizer or Keras loop."""
+
     name: str
     where: str | None
     kind: str
@@ -21,6 +23,7 @@ class Row:
     precision: str
     speedup: float | None
     reason: str
+    cached: bool = False
 
     def cells(self) -> list[str]:
         where = os.path.basename(self.where or "-")
@@ -42,6 +45,8 @@ def _paragraph(start: str, text: str) -> list[str]:
 
 @dataclass(frozen=True, repr=False)
 class Report:
+    """The rows, and the hints that name a next step."""
+
     calls: list[Row] = field(default_factory=list)
     hints: list[str] = field(default_factory=list)
 

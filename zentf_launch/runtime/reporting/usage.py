@@ -25,6 +25,8 @@ class Outcome:
         self.engine, self.precision = "tensorflow", "fp32"
         self.notes: dict[str, Kind] = {}
         self.mostly_matmuls = False
+        # Whether a stored verdict was used.
+        self.cached = False
         self._variant, self._lead = None, 0
 
     def add(self, entry: Any, seconds: float) -> None:
@@ -68,7 +70,7 @@ class Site:
         self.seconds_waiting = self.seconds_tracing = 0.0
         # Of a trace that plain TensorFlow would have made a second time.
         self.seconds_spared = 0.0
-        self.traces = 0
+        self.traces, self.cached = 0, False
         self.outcomes: list[Outcome] = []
         # Why its Python is not traced, and the step that would change that.
         self.reason = self.advice = ""

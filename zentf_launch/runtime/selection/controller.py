@@ -64,7 +64,7 @@ class Controller:
         self._survey: Job[list[Plan]] | None = None
         # The run time at which the policy is asked again.
         self._due, self._is_settling = 0.0, False
-        self._steps = 0, here.steps_ahead
+        self._steps, self._waiting_since = (0, here.steps_ahead), math.inf
 
     def __call__(self, call: Any) -> Any:
         sizes = self._target.sizes_of(call)
@@ -142,6 +142,8 @@ class Controller:
         if is_due:
             self._due = self._history.seconds + runtime.config.patience * policy.SHORTEST_PAUSE
             ledger.drop_failed(call)
+            if ledger.recall:
+                ledger.recall.keep_until_exit()
         racing = self._trial.entry if self._trial and self._trial.race else None
         if runtime.forked or self.state is State.STOPPED:
             self._stop()
@@ -181,8 +183,13 @@ class Controller:
         if before > ahead > 0 and history.calls > max(calls, 1):
             share_of_steps = (history.calls - calls) / (before - ahead)
             horizon = ahead * share_of_steps * history.seconds / (history.calls - 1)
+        remembered = self.ledger.remembered
+        if (left := (remembered.calls - history.calls) * remembered.call_seconds) > 0:
+            horizon = max(horizon or 0, left)
         return Outlook(
             horizon,
+            left > 0,
+            False,
             None if timing.holds(None) else timing.why(),
             config.patience,
             compute_threads(),
@@ -192,8 +199,13 @@ class Controller:
         )
 
     def _decide(self, call: Any, sizes: Sizes) -> Build | None:
-        ledger, outlook = self.ledger, self._outlook()
-        ask = partial(policy.next_action, self._history, ledger.open_plans(call), ledger.verdicts)
+        ledger, outlook = (
+            self.ledger,
+            self._outlook()._replace(is_settled=self.ledger.is_settled(sizes)),
+        )
+        ask = partial(
+            policy.next_action, self._history, ledger.open_plans(call, sizes), ledger.verdicts
+        )
         # Reading the memory's state takes a millisecond, so it waits until a build is due.
         if isinstance(action := ask(sizes, outlook), Build):
             action = ask(sizes, outlook._replace(room=runtime.memory.room()))
@@ -207,13 +219,27 @@ class Controller:
             return None
         self._is_settling = True
         if action.plan.engine != policy.SURVEY:
-            return (
-                action if action.at_once or runtime.worker.can_start(yields=action.yields) else None
-            )
-        survey = Job(partial(self._target.plans, call, self._history.quickest))
+            can_start = runtime.worker.can_start(yields=action.yields)
+            return action if action.at_once or (can_start and self._is_its_turn(action)) else None
+        seconds = min(self._history.quickest, ledger.remembered.call_seconds or math.inf)
+        survey = Job(partial(self._target.plans, call, seconds, ledger.engines_to_survey(sizes)))
         if runtime.worker.start(survey):
             self.state, self._survey = State.SURVEYING, survey
         return None
+
+    def _is_its_turn(self, build: Build) -> bool:
+        """The workers of one server hold each race once between them."""
+        ledger, now = self.ledger, self._history.seconds
+        before = ledger.verdicts.get(build.variant)
+        if not ledger.recall or (before and before.speed_up):
+            return True
+        if not ledger.recall.claim():
+            self._waiting_since = min(self._waiting_since, now)
+            return now - self._waiting_since > policy.LONGEST_WAIT_FOR_A_SIBLING
+        self._waiting_since = math.inf
+        if is_decided := ledger.remember():
+            ledger.recall.release()
+        return not is_decided
 
     def _start_job(self, build: Build, call: Any, sizes: Sizes, sample: Sample) -> bool:
         """True if the trial is over already, with nothing kept."""

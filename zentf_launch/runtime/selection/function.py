@@ -1,7 +1,7 @@
 """A traced function as a controller's target: the engines plan it, build it and are verified."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -25,6 +25,7 @@ from ..sizes import Pattern, Sizes
 from ..state import runtime
 from . import policy
 from .dispatch import Entry
+from .recall import Identity
 from .verdicts import Variant, Verdict
 from .verify import Comparison, Snapshot
 
@@ -57,6 +58,22 @@ class FunctionTarget:
         self._default: Choice | None = None
         # For each plan, the places of the arguments that it freezes.
         self._frozen: dict[Plan, list[int]] = {}
+
+    def identity(self, call: Sequence[Any]) -> Identity:
+        traced = self._traced
+        specs = [
+            (each.dtype.name, str(each.shape))
+            for each in (*traced.specs, *traced.variables.values())
+        ]
+        return Identity(repr((sorted(traced.ops), traced.size, specs)), traced.fingerprint)
+
+    def note_remembered(self, verdicts: Sequence[Verdict]) -> None:
+        self._outcome.cached = True
+        for each in verdicts:
+            if each.outcome == "lost":
+                self._outcome.note(
+                    "lost", f"not on {each.variant}: it did not pay in an earlier run"
+                )
 
     def sizes_of(self, call: Sequence[Any]) -> Sizes:
         return tuple([compat.shape_of(call[at]) for at in self._open]) if self._open else ()
@@ -120,8 +137,11 @@ class FunctionTarget:
             return self._plans(self._lineup.forced, call, float("inf"), forced=True)
         return []
 
-    def plans(self, call: Sequence[Any], call_seconds: float) -> list[Plan]:
-        return self._plans(self._lineup.challengers, call, call_seconds, forced=False)
+    def plans(
+        self, call: Sequence[Any], call_seconds: float, only: Collection[str] | None
+    ) -> list[Plan]:
+        choices = [each for each in self._lineup.challengers if only is None or each[0] in only]
+        return self._plans(choices, call, call_seconds, forced=False)
 
     def guards(self, plan: Plan, call: Sequence[Any]) -> Sequence[Guard]:
         handles = {at: call[at] for at in self._frozen[plan]}
@@ -164,7 +184,7 @@ class FunctionTarget:
         elif outcome == "expired":
             self._outcome.start_afresh()
             self._outcome.note("expired", f"{variant} dropped for now: {why}")
-        elif outcome != "postponed" and why:
+        elif (outcome == "wrong" or outcome == "refused") and why:
             self._outcome.note(outcome, f"not on {variant}: {why}")
 
     def note_obstacle(self, why: str) -> None:

@@ -6,10 +6,12 @@ from typing import Any
 from ..engines.contract import Plan
 from ..events import brief
 from ..guards import Guard
+from ..interrupts import contained
 from ..sizes import Sizes, fits, is_exact
 from ..state import runtime
 from . import policy
 from .dispatch import Entry, Route
+from .recall import Recall, Remembered
 from .target import Target
 from .trial import Trial
 from .verdicts import History, Outcome, Tally, Variant, Verdict
@@ -38,6 +40,39 @@ class Ledger:
         self._probes: dict[Plan, Sequence[Guard]] = {}
         # Of the entries that are kept or racing.
         self._plans: dict[Variant, Plan] = {}
+        self.recall: Recall | None = None
+        self.remembered = Remembered()
+        # Whether the last survey asked only the engines that an earlier run kept.
+        self._is_narrowed = False
+        is_timed = not any(plan.is_forced for plan in self._first_plans)
+        if runtime.store.folder and is_timed and (self._first_plans or target.survey):
+            with contained():
+                self.recall = Recall(
+                    target.name, target.identity(call), self.history, self.verdicts
+                )
+            self.remember()
+
+    def remember(self) -> bool:
+        """Takes in what the store holds. True if that has a verdict which is new here."""
+        self.remembered = self.recall.load() if self.recall else Remembered()
+        new = [each for each in self.remembered.verdicts if each.variant not in self.verdicts]
+        self.verdicts.update((each.variant, each) for each in new)
+        if new:
+            self._target.note_remembered(new)
+        return bool(new)
+
+    def is_settled(self, sizes: Sizes) -> bool:
+        """Whether an earlier run, about as long as this one, has held a race at these sizes."""
+        raced = (each for each in self.remembered.verdicts if each.ratios)
+        is_alike = self.history.calls <= policy.calls_expected(
+            self.remembered.calls or self.history.calls
+        )
+        return is_alike and any(fits(sizes, each.variant.sizes) for each in raced)
+
+    def engines_to_survey(self, sizes: Sizes) -> set[str] | None:
+        self._is_narrowed = self.is_settled(sizes)
+        winners = {x.variant.engine for x in self.verdicts.values() if x.outcome == "remembered"}
+        return winners if self._is_narrowed else None
 
     def route(self, sizes: Sizes) -> Route:
         entries = (*self.kept, self.default)
@@ -77,8 +112,10 @@ class Ledger:
             probe = self._probes[plan] = self._target.guards(plan, call)
         return all(guard.holds(call) for guard in probe)
 
-    def open_plans(self, call: Any) -> list[Plan]:
+    def open_plans(self, call: Any, sizes: Sizes) -> list[Plan]:
         """Those that the policy may choose from."""
+        if self._is_narrowed and not self.is_settled(sizes):
+            self._surveyed = None
         plans = [x for x in self._first_plans if not (x.is_forced and self._has_failed(x))]
         self.builds_at_once = bool(plans)
         survey = self._target.survey
@@ -138,6 +175,11 @@ class Ledger:
             )
         odds = policy.odds_after(outcome, was_unlucky=was_unlucky)
         self._record(variant, outcome, why, odds, build_seconds=trial.build_seconds, **known)
+        if self.recall:
+            # Other workers are waiting for what a race found.
+            if "ratios" in known:
+                self.recall.save(is_final=False)
+            self.recall.release()
 
     @staticmethod
     def _is_specialised(entry: Entry, newest: Plan) -> bool:

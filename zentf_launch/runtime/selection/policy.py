@@ -44,7 +44,14 @@ SOON = 10.0
 LONGEST_TRIAL = 30.0
 # An engine's checks may decline the very call that was to verify it.
 MOST_VERIFICATIONS = 8
-SURVEY = "survey"
+SURVEY, TRACE = "survey", "trace"
+# A stored verdict is found anew after this many runs or seconds, in case noise decided it.
+_USES_OF_A_VERDICT, _LIFE_OF_A_VERDICT = 10, 30 * 86400
+# What an earlier run settled holds until this one has run that many times as long.
+_TIMES_AS_LONG = 3
+# A process waits for a sibling's verdict for this much of its own run time.
+LONGEST_WAIT_FOR_A_SIBLING = 10.0
+CALLS_FOR_A_MEAN = 3
 
 
 class Outlook(NamedTuple):
@@ -52,6 +59,10 @@ class Outlook(NamedTuple):
 
     # The run time that the loop which is calling has left, if it has said so.
     horizon: float | None = None
+    # Whether that is known from an earlier run, which showed the first calls already.
+    is_remembered: bool = False
+    # Whether an earlier run has raced these sizes, so that only its winners are built.
+    is_settled: bool = False
     # Why nothing may be chosen by the clock, if so.
     untimed: str | None = None
     patience: float = 1.0
@@ -91,7 +102,7 @@ def survey_of(nodes: int) -> Plan:
 def trace_of(layers: int, updated_variables: int = 0) -> Plan:
     parts = layers + 4 * updated_variables
     size = 2e6 + 0.3e6 * parts
-    return Plan("trace", FP32, 0.03 + 0.003 * parts, 1, 0.9, Memory(size, size), is_capture=True)
+    return Plan(TRACE, FP32, 0.03 + 0.003 * parts, 1, 0.9, Memory(size, size), is_capture=True)
 
 
 def chunking_pays(batches: int, layers: int, patience: float) -> bool:
@@ -125,10 +136,13 @@ def _patterns(plan: Plan, history: History, sizes: Sizes, *, is_covered: bool) -
 def _next_variant(
     plan: Plan, history: History, own: Mapping[Variant, Verdict], sizes: Sizes, *, is_covered: bool
 ) -> Variant | None:
+    for variant, verdict in own.items():
+        if verdict.outcome == "remembered" and fits(sizes, variant.sizes):
+            return variant
     has_room = sum(is_exact(each.sizes) for each in own) < _MOST_EXACT_BUILDS
     for pattern in _patterns(plan, history, sizes, is_covered=is_covered):
-        verdict = own.get(variant := Variant(plan.engine, plan.precision, pattern))
-        if not verdict.is_final if verdict else has_room or not is_exact(pattern):
+        before = own.get(variant := Variant(plan.engine, plan.precision, pattern))
+        if not before.is_final if before else has_room or not is_exact(pattern):
             return variant
     return None
 
@@ -138,17 +152,25 @@ def _wait_for(
     seconds: float,
     gain: float,
     earned: Tally,
-    share_of_calls: float,
+    so_far: tuple[float, float],
     outlook: Outlook,
 ) -> tuple[float, Build]:
-    """The run time until the build pays, and the way in which it then runs."""
+    """The run time until the build pays, and the way in which it then runs.
+
+    `so_far` is the run time of the calls that it would have served, and that of all calls.
+    """
+    earned_in_all = so_far[0]
+    share_of_calls = earned_in_all / so_far[1] if so_far[1] else 1
     plan, seconds, left = build.plan, outlook.patience * seconds, earned.seconds
     cost = _taken(seconds, plan, outlook)
-    # A first call sets attributes that later ones do not, so it is never the one that is traced.
-    if earned.calls < max(_FEWEST_CALLS * outlook.patience, plan.is_capture):
+    is_foreseen = outlook.is_remembered and left >= earned_in_all
+    # A first call sets attributes that later ones do not, so it is seldom one to trace.
+    if not is_foreseen and earned.calls < max(_FEWEST_CALLS * outlook.patience, plan.is_capture):
         return max(cost / gain - left, 1e-9), build
     if outlook.horizon is not None:
-        if left > 0 and (share_of_calls * outlook.horizon - seconds) * gain > cost:
+        # A capture stops the program until it is there, so it misses none of the time left.
+        ahead = share_of_calls * outlook.horizon - (0 if plan.is_capture else seconds)
+        if (left > 0 or is_foreseen) and ahead * gain > cost:
             return 0, build
         left *= _FAITH_IN_FURTHER_LOOPS
     if plan.can_yield:
@@ -201,10 +223,16 @@ def _options(
             share = min(
                 plan.seconds_for_open_sizes / history.quickest, _LARGEST_SHARE_OF_OPEN_SIZES
             )
+        if before and before.outcome == "remembered":
+            chance, share = 1, max(1 - 1 / (before.speed_up or 1), 0) or plan.share
+        elif outlook.is_settled and not (before and before.speed_up) and plan.engine != SURVEY:
+            continue
         if outlook.untimed or not chance * share:
             continue
         # However cheap a try is, each one that fails puts off the next.
-        if any(history.calls < each.at_call + 1 / each.odds - 2 for each in own.values()):
+        if chance < plan.chance and any(
+            history.calls < x.at_call + 1 / x.odds - 2 for x in own.values()
+        ):
             yield SHORTEST_PAUSE, Build(plan, variant)
             continue
         seconds = plan.seconds * outlook.factors.get(plan.engine, 1)
@@ -214,9 +242,10 @@ def _options(
         since = max(history.stable_since.get(plan, 0), before.at if before else 0)
         earned = _earned(history, variant, since, is_served=bool(serving))
         all_calls = _earned(history, variant, 0, is_served=bool(serving))
-        share_of_calls = all_calls.seconds / max(history.seconds, 1e-9)
         build = Build(plan, variant, at_once=plan.is_capture)
-        yield _wait_for(build, seconds, chance * share, earned, share_of_calls, outlook)
+        yield _wait_for(
+            build, seconds, chance * share, earned, (all_calls.seconds, history.seconds), outlook
+        )
 
 
 def next_action(
@@ -259,7 +288,7 @@ def needed_speed_up(plan: Plan, room: Room) -> float:
 
 def odds_after(outcome: Outcome, *, was_unlucky: bool = False, paid_off: bool = False) -> float:
     """What a verdict makes of the chance that the engine's next build will pay."""
-    if outcome == "kept" or paid_off:
+    if outcome in ("kept", "remembered") or paid_off:
         return 1
     return 1 / 16 if was_unlucky else 1 / 2
 
@@ -267,6 +296,19 @@ def odds_after(outcome: Outcome, *, was_unlucky: bool = False, paid_off: bool = 
 def has_paid_off(plan: Plan, verdict: Verdict, seconds_run: float) -> bool:
     speed_up = verdict.speed_up or 1 / (1 - plan.share)
     return seconds_run * (speed_up - 1) >= (verdict.build_seconds or plan.seconds)
+
+
+def is_worth_storing(history: History) -> bool:
+    """Making its key takes a moment, which a program of a few quick calls must not lose."""
+    return history.seconds > (0.03 if history.calls > _FEWEST_CALLS else 2)
+
+
+def calls_expected(calls: int) -> int:
+    return _TIMES_AS_LONG * calls
+
+
+def is_due_for_a_race(uses: int, age: float) -> bool:
+    return uses >= _USES_OF_A_VERDICT or not 0 <= age < _LIFE_OF_A_VERDICT
 
 
 def rest_after(declined: int) -> int:

@@ -1,12 +1,13 @@
 """What a controller speeds up: a traced function, or the Python of a Keras object."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, Protocol
 
 from ..engines.contract import Plan
 from ..guards import Guard
 from ..sizes import Sizes
 from .dispatch import Entry
+from .recall import Identity
 from .verdicts import Variant, Verdict
 
 
@@ -31,6 +32,11 @@ class Target(Protocol):
     # The cost of `plans`, or None if there is nothing more to find.
     survey: Plan | None
 
+    def identity(self, call: Any) -> Identity:
+        """By which a later run finds it in the store."""
+
+    def note_remembered(self, verdicts: Sequence[Verdict]) -> None: ...
+
     def sizes_of(self, call: Any) -> Sizes: ...
 
     def default(self, call: Any, *, freeze: bool) -> Entry | None:
@@ -39,7 +45,8 @@ class Target(Protocol):
     def first_plans(self, call: Any) -> list[Plan]:
         """Those that need no survey. While one of them could run a call, no others are sought."""
 
-    def plans(self, call: Any, call_seconds: float) -> list[Plan]: ...
+    def plans(self, call: Any, call_seconds: float, only: Collection[str] | None) -> list[Plan]:
+        """Of all engines, or only of those that are named."""
 
     def guards(self, plan: Plan, call: Any) -> Sequence[Guard]:
         """What a build of the plan would assume, as far as that is known before it is made."""

@@ -25,11 +25,13 @@ class Variant(NamedTuple):
         return (self.engine, self.precision) == (plan.engine, plan.precision)
 
 
-Outcome = Literal["kept", "lost", "wrong", "refused", "failed", "expired", "postponed"]
+Outcome = Literal[
+    "kept", "lost", "wrong", "refused", "failed", "expired", "postponed", "remembered"
+]
 
 
 class Verdict(NamedTuple):
-    """The latest finding on a variant. Only one that expired or was postponed is built again."""
+    """The latest finding on a variant. "remembered" is one that an earlier run kept."""
 
     variant: Variant
     outcome: Outcome
@@ -47,7 +49,7 @@ class Verdict(NamedTuple):
 
     @property
     def is_final(self) -> bool:
-        return self.outcome not in ("expired", "postponed")
+        return self.outcome not in ("expired", "postponed", "remembered")
 
 
 class Tally:
@@ -69,6 +71,8 @@ class History:
         self.envelope: Pattern = None
         # Those that no kept build ran, since one was last kept or dropped.
         self.unserved = Tally()
+        # The same, since the first call.
+        self.unaided = Tally()
         # For a plan that freezes weights, the run time at which they were last seen to change.
         self.stable_since: dict[Plan, float] = {}
 
@@ -88,5 +92,6 @@ class History:
         tally.calls += 1
         tally.seconds += seconds
         if not is_served:
-            self.unserved.calls += 1
-            self.unserved.seconds += seconds
+            for tally in (self.unserved, self.unaided):
+                tally.calls += 1
+                tally.seconds += seconds
