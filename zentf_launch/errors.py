@@ -10,10 +10,14 @@ class LaunchError(Exception):
 
 
 class CannotExecute(LaunchError):
+    """The program is there, but cannot be run."""
+
     status = 126
 
 
 class ProgramNotFound(LaunchError):
+    """There is no such program."""
+
     status = 127
 
 

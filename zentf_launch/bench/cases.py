@@ -39,6 +39,8 @@ def catalog() -> dict[str, dict[str, Any]]:
 
 
 class Case(NamedTuple):
+    """One model at one size, or one script."""
+
     model: str
     batch: int | None = None
     shapes: tuple[Shape, ...] = ()

@@ -41,6 +41,8 @@ _ALIASES = {"cold": "launcher", "python": BASELINE, "frozen-weights": "frozen", 
 
 
 class Contender(NamedTuple):
+    """One way of running a case."""
+
     name: str
     plan: Plan
 

@@ -19,6 +19,8 @@ T = TypeVar("T")
 
 
 class Method(NamedTuple):
+    """How long and how often each contender is timed."""
+
     rounds: int = 10
     turn_seconds: float = 0.25
     warm_seconds: float = 2.5

@@ -15,6 +15,8 @@ _FP32_TOLERANCE, _BF16_TOLERANCE = 2e-3, 0.15
 
 @dataclass
 class Measurement:
+    """One contender's timings on one case, or the reason for their lack."""
+
     case: Case
     contender: Contender
     status: str = "ok"

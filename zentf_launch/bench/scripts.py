@@ -23,6 +23,8 @@ _NUMBER = re.compile(r"([-+]?(?:\d+\.\d*|\.\d+|\d+)(?:[eE][-+]?\d+)?)")
 
 
 class Run(NamedTuple):
+    """What one whole run of a script took and printed."""
+
     seconds: float
     peak_bytes: int
     # For each instance.

@@ -16,6 +16,8 @@ from .cases import suite_folder
 
 
 class Failure(Exception):
+    """A worker crashed or ran out of time."""
+
     def __init__(self, status: str, detail: str) -> None:
         super().__init__(detail)
         self.status = status
@@ -35,6 +37,8 @@ def last_words(log: IO[bytes], code: int | None) -> str:
 
 
 class WorkerGroup:
+    """A contender's running workers, one for each instance."""
+
     def __init__(self, family: Family, plan: Plan, python: str, timeout: float) -> None:
         self._family, self.timeout = family, timeout
         self._log = tempfile.TemporaryFile()  # noqa: SIM115

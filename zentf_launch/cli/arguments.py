@@ -20,6 +20,8 @@ from ..table import parameters
 
 
 class Parser(argparse.ArgumentParser):
+    """An argument parser with `--version`, and no abbreviations."""
+
     def __init__(self, command: str, description: str) -> None:
         super().__init__(prog=command, description=description, allow_abbrev=False)
         self.add_argument("--version", action="version", version=f"{command} {__version__}")

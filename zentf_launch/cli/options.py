@@ -47,6 +47,8 @@ def _text(text: str) -> str:
 
 
 class Option(NamedTuple):
+    """One flag, with its help and the parser of its value."""
+
     flag: str
     # Empty for a switch.
     placeholder: str

@@ -18,6 +18,8 @@ _SLOWEST_CONVOLUTION = 30
 
 
 class Check(NamedTuple):
+    """The outcome of one probe."""
+
     name: str
     passed: bool
     detail: str

@@ -24,6 +24,8 @@ def built_in_rules() -> list[Rule]:
 
 
 class Dispatcher(NamedTuple):
+    """The rules for one backend, ready to be applied to matmuls."""
+
     # Who runs a plain product: eigen, onednn or zentf.
     engine: str
     rules: Sequence[Rule]

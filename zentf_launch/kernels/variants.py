@@ -78,6 +78,8 @@ def past_plugin(p: Product) -> Any:
 
 
 class Variant(NamedTuple):
+    """One way to compute a matmul, and the matmuls that it can take."""
+
     compute: Callable[[Product, Inner], Any]
     fits: Callable[[Product], bool] = lambda p: True
 

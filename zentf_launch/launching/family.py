@@ -32,6 +32,8 @@ def signal_group(process: "subprocess.Popen[bytes]", number: int) -> None:
 
 
 class Family:
+    """Starts children, and a guard process that ends them when this one is gone."""
+
     def __enter__(self) -> "Family":
         self._children: list[subprocess.Popen[bytes]] = []
         self._guard = subprocess.Popen(

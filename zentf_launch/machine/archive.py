@@ -44,6 +44,8 @@ def _unpacked(file: str) -> bytes:
 
 
 class ArchiveRoot(Root):
+    """The files of a capture."""
+
     def __init__(self, file: str) -> None:
         super().__init__(file)
         self._files: dict[str, bytes] = {}

@@ -7,6 +7,8 @@ from .root import Root
 
 
 class Cache(NamedTuple):
+    """One CPU cache."""
+
     level: int
     size_bytes: int
     ways: int | None
@@ -16,6 +18,8 @@ class Cache(NamedTuple):
 
 
 class Pages(NamedTuple):
+    """The page sizes, and what is on offer of huge pages."""
+
     # The kernel's transparent huge page mode: always, madvise or never.
     transparent: str | None = None
     huge_bytes: int | None = None

@@ -20,6 +20,8 @@ _PERIOD = 100_000
 
 
 class _Recorder(Root):
+    """A root that keeps a copy of all that is read through it."""
+
     def __init__(self, source: Root) -> None:
         super().__init__()
         self.live, self._source = source.live, source

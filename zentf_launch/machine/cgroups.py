@@ -14,6 +14,8 @@ _LONGEST_PATH, _MOST_MOUNTS = 4096, 8
 
 
 class Limits(NamedTuple):
+    """The tightest of each limit, over a group and its parents."""
+
     quota: float | None
     cpuset: Cpus
     memory_nodes: Cpus
@@ -21,6 +23,8 @@ class Limits(NamedTuple):
 
 
 class _Mount(NamedTuple):
+    """One mounted cgroup hierarchy."""
+
     # The part of the hierarchy that is mounted: in a container, often its own group.
     subtree: str
     point: str

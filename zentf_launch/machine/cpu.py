@@ -16,6 +16,8 @@ class DataType(NamedTuple):
 
 
 class Cpu(NamedTuple):
+    """A processor's identity and features. None is unknown."""
+
     arch: str | None = None
     vendor: str | None = None
     brand: str | None = None

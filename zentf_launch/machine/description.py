@@ -30,6 +30,8 @@ class Budget(NamedTuple):
 
 
 class Machine(NamedTuple):
+    """A host's hardware, and this process's share of it."""
+
     cpu: Cpu
     topology: Topology
     budget: Budget

@@ -22,6 +22,8 @@ def refusal(sysroot: str, cause: str) -> LaunchError:
 
 
 class Root:
+    """Reads proc/ and sys/ under a folder, or those of this machine."""
+
     def __init__(self, folder: str | None = None) -> None:
         self.live = folder is None
         self._folder = (folder or "").rstrip("/")

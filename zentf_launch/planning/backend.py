@@ -16,6 +16,8 @@ _SLOW_CONVOLUTION = (
 
 
 class Choice(NamedTuple):
+    """A decision with its reason."""
+
     value: str
     reason: str
     warnings: tuple[str, ...] = ()

@@ -15,6 +15,8 @@ _UNBINDING = {"mpirun": "give it --bind-to none", "torchrun": "drop its --numa-b
 
 
 class Share(NamedTuple):
+    """The CPUs and threads of one instance."""
+
     cpus: Cpus
     pinned: bool
     threads: int

@@ -32,6 +32,8 @@ from .workers import Workers, server_workers
 
 
 class _Planner:
+    """The decisions for one launch, as they are made."""
+
     def __init__(
         self,
         machine: Machine,

@@ -21,6 +21,8 @@ _NOT_INHERITED = (
 
 
 class Instance(NamedTuple):
+    """One process to start: its command, CPUs and environment."""
+
     argv: tuple[str, ...]
     cpus: Cpus
     env: dict[str, str]
@@ -41,6 +43,8 @@ class Instance(NamedTuple):
 
 
 class Plan(NamedTuple):
+    """A launch that is ready to be shown or carried out."""
+
     backend: str
     precision: str
     instances: tuple[Instance, ...]

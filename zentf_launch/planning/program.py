@@ -15,6 +15,8 @@ _INTERPRETER = re.compile(r"python(\d+(\.\d+)?t?)?(\.exe)?")
 
 
 class Program(NamedTuple):
+    """The user's command, and the interpreter that will run it."""
+
     argv: tuple[str, ...]
     python: str
     # The names under which a table entry can ask for it.

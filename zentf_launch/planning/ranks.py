@@ -9,6 +9,8 @@ MOST_HOSTS = 100_000
 
 
 class Rank(NamedTuple):
+    """A process's number, on its host and in the whole job."""
+
     starter: str
     local: int
     local_size: int

@@ -21,6 +21,8 @@ def release(version: str | None) -> tuple[int, ...]:
 
 
 class Plugin(NamedTuple):
+    """An installed zentf."""
+
     version: str
     distributions: tuple[str, ...] = ("zentf",)
     built_for: str | None = None
@@ -35,6 +37,8 @@ class Plugin(NamedTuple):
 
 
 class Stack(NamedTuple):
+    """The versions that are installed for one interpreter."""
+
     python: str
     tensorflow: str | None = None
     tensorflow_distribution: str = "tensorflow-cpu"

@@ -11,6 +11,8 @@ _FLAGS = {"gunicorn": r"(?:-w ?|--workers[ =])", "uvicorn": "--workers[ =]"}
 
 
 class Workers(NamedTuple):
+    """The size of the pool among which threads are divided."""
+
     processes: int
     # Who said so.
     source: str

@@ -77,6 +77,8 @@ def algorithm(text: str) -> str:
 
 
 class Parameter(NamedTuple):
+    """One setting, with the parser of its value."""
+
     name: str
     short: str
     description: str

@@ -26,6 +26,8 @@ _ENTRY_KEYS = ("name", "source", "match", "set")
 
 
 class Entry(NamedTuple):
+    """Settings, and the launches that they apply to."""
+
     file: str
     name: str
     source: str

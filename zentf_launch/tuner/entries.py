@@ -18,6 +18,8 @@ from .search import Settings, describe
 
 
 class Target(NamedTuple):
+    """What is being tuned, and where."""
+
     field: Testbed
     case: Case
 

@@ -10,6 +10,8 @@ from .search import Trial
 
 
 class Journal:
+    """The file of one search."""
+
     def __init__(self, identity: object) -> None:
         folder = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
         name = hashlib.sha256(ascii(identity).encode()).hexdigest()[:16]

@@ -47,6 +47,8 @@ def _default_failed(detail: object) -> LaunchError:
 
 
 class ScriptObjective:
+    """Times whole runs of a script."""
+
     def __init__(
         self,
         family: Family,
@@ -132,6 +134,8 @@ class ScriptObjective:
 
 
 class ModelObjective:
+    """Times a model in long-lived workers."""
+
     _METHOD = Method(turn_seconds=0.1, warm_seconds=2.0)
 
     def __init__(

@@ -22,6 +22,8 @@ _SEARCH_SHARE = 0.6
 
 
 class Trial(NamedTuple):
+    """How one set of settings did."""
+
     settings: Settings
     # ok, wrong, crash or timeout.
     status: str
@@ -31,6 +33,8 @@ class Trial(NamedTuple):
 
 
 class Objective(Protocol):
+    """Whatever can measure settings against the default."""
+
     def trial(self, settings: Settings, best: float) -> Trial:
         """May stop early once the settings are clearly behind a gain of `best`."""
 
@@ -40,6 +44,8 @@ class Objective(Protocol):
 
 @dataclass
 class Search:
+    """One search, within a budget of seconds."""
+
     budget: float
     finished: Callable[[Trial], None] = lambda trial: None
     # From an interrupted search; they are not run again.

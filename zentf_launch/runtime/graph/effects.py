@@ -57,6 +57,8 @@ STATE_ELSEWHERE = (
 
 
 class Access(IntEnum):
+    """The most that a graph may do to a variable."""
+
     READ = 0
     WRITE = 1
     # Handed to something that may write it at any later time, such as a dataset.

@@ -58,6 +58,8 @@ def edit_callees(graph: Graph, nodes: Sequence[Node], edit: Callable[[Graph], bo
 
 
 class Rewriter:
+    """Applies the passes that the settings allow."""
+
     def __init__(
         self, config: Config, *, with_plugin: bool, bf16: bool = False, pure: bool = False
     ) -> None:

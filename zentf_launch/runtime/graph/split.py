@@ -39,12 +39,16 @@ def heaviest_body(graph: Graph, admitted: Collection[str], work: Mapping[str, fl
 
 
 class Part(NamedTuple):
+    """One piece of a split graph."""
+
     graph: Graph
     # Where its arguments are, among the whole graph's arguments and all results so far.
     takes: list[int]
 
 
 class Split(NamedTuple):
+    """Up to three graphs that together compute what one did."""
+
     prologue: Part | None
     body: Part
     epilogue: Part | None

@@ -16,6 +16,8 @@ from .vetting import inputs_of
 
 
 class Model(NamedTuple):
+    """A converted model, with what it takes to call it."""
+
     model: Any
     # For each of its inputs, the position among the graph's arguments.
     takes: list[int]

@@ -17,6 +17,8 @@ _LARGEST_KERNEL = 25
 
 
 class _Convolution(NamedTuple):
+    """A convolution's geometry."""
+
     kernel: tuple[int, ...]
     strides: tuple[int, ...]
     is_padded: bool

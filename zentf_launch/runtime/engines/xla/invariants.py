@@ -18,6 +18,8 @@ _LOOPS = ("While", "StatelessWhile")
 
 
 class _Handover(NamedTuple):
+    """A list that one loop fills for its gradient's loop."""
+
     giver: Node
     # Makes the elements, in the giver's body.
     maker: Node

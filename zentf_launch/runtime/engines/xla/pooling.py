@@ -16,6 +16,8 @@ _LARGEST_WINDOW = 16
 
 
 class _Pool(NamedTuple):
+    """A max pool's geometry."""
+
     window: tuple[int, ...]
     strides: tuple[int, ...]
     is_padded: bool

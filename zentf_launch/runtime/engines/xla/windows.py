@@ -18,6 +18,8 @@ def _at_least_zero(size: Any) -> Any:
 
 
 class Axis(NamedTuple):
+    """How a window slides along one axis."""
+
     window: int
     stride: int
     size: Any

@@ -18,6 +18,8 @@ _MANY_TABLES = 4
 
 
 class Check(NamedTuple):
+    """A condition on an op's values, computed in the graph."""
+
     # As the user reads it: "an index is out of range".
     failure: str
     operands: Sequence[int | None]
