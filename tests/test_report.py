@@ -19,10 +19,10 @@ OWN_CALL = """
 import os, signal, sys, time, keras, numpy as np
 class Mine(keras.Model):
     def call(self, x):
-        time.sleep(0.3)
+        time.sleep(0.1)
         return x + 1
 model = Mine(name="mine")
-for _ in range(5):
+for _ in range(14):
     model(np.ones((1, 2), "f"))
 """
 
@@ -41,18 +41,18 @@ def test_the_report_survives_and_names_the_users_call(tmp_path, ending, status):
     done = run("zentf-run", "-v", "--report", "%p.json", "own.py", cwd=tmp_path, status=None)
     found = json.loads((tmp_path / f"{done.stdout.strip()}.json").read_text())
     (row,), (hint,) = found["calls"], found["hints"]
-    assert (done.returncode, found["format"], row["count"], row["kind"]) == (status, 1, 5, "model")
+    assert (done.returncode, found["format"], row["count"], row["kind"]) == (status, 1, 14, "model")
     assert (row["where"], row["engine"]) == (f"{tmp_path}/own.py:9", "tensorflow")
     assert "Mine.call" in row["reason"]
     assert "--trace-models all" in hint
-    assert "own.py:9  5" in done.stderr
+    assert "own.py:9  14" in done.stderr
 
 
 def test_all_traces_the_users_call_and_amp_says_if_it_reached_nothing():
-    code = OWN_CALL.replace("time.sleep(0.3)", "print('python')") + "model(np.ones((1, 2), 'f'))"
+    code = OWN_CALL.replace("time.sleep(0.1)", "print('python')") + "model(np.ones((1, 2), 'f'))"
     options = "--trace-models", "all", "--force-amp"
     done = run(
-        "zentf-run", *options, "-c", code.replace("5", "50"), env={"ZENTF_LAUNCH_PATIENCE": "0"}
+        "zentf-run", *options, "-c", code.replace("14", "50"), env={"ZENTF_LAUNCH_PATIENCE": "0"}
     )
     assert 1 < done.stdout.count("python") < 8
     assert "--amp: nothing ran in bf16" in done.stderr

@@ -340,7 +340,7 @@ def test_changing_sizes_share_one_build_or_stop_at_eight():
     specific = Fake("specific", 0.01, takes_open_sizes=False, takes_exact_sizes=True)
     for engine, builds in ((general, 1), (specific, 8)):
         program = Program(engine, spec=tf.TensorSpec((None, 3)))
-        for rows in list(range(1, 13)) * 60:
+        for rows in np.random.default_rng(0).integers(1, 13, 1200):
             program.call(3, tf.ones((rows, 3)))
         assert engine.builds == builds
 

@@ -1,13 +1,13 @@
 """A loop of eager calls on texts of changing lengths. It needs transformers 4.49 and tf-keras.
 
-Usage: hugging_face.py (minilm | pipeline) TEXTS [WARM_UP_SECONDS]
+Usage: hugging_face.py (minilm | pipeline | generate) TEXTS [WARM_UP_SECONDS]
 """
 
 import sys
 import time
 
 import numpy as np
-from transformers import AutoTokenizer, TFAutoModel, pipeline
+from transformers import AutoTokenizer, TFAutoModel, TFAutoModelForCausalLM, pipeline
 
 random, words = np.random.default_rng(0), "the cat sat on a very good bad mat today".split()
 texts = [" ".join(random.choice(words, random.integers(5, 40))) for _ in range(int(sys.argv[2]))]
@@ -17,6 +17,15 @@ if sys.argv[1] == "minilm":
 
     def score(text: str) -> float:
         return float(np.abs(model(tokenizer(text, return_tensors="tf")).last_hidden_state).mean())
+elif sys.argv[1] == "generate":
+    name = "distilbert/distilgpt2"
+    tokenizer = AutoTokenizer.from_pretrained(name)
+    model = TFAutoModelForCausalLM.from_pretrained(name)
+
+    def score(text: str) -> float:
+        prompt, end = tokenizer(text, return_tensors="tf"), tokenizer.eos_token_id
+        tokens = model.generate(**prompt, min_new_tokens=24, max_new_tokens=24, pad_token_id=end)
+        return float(np.sum(tokens))
 else:
     name = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
     classify = pipeline("sentiment-analysis", name, framework="tf")

@@ -2,7 +2,7 @@
 
 It also prints the last result's mean size and largest value, for pairs.py to compare.
 
-Usage: loops.py (eager | fit | alternate | SUITE_MODEL BATCH) STEPS
+Usage: loops.py (eager | fit | alternate | recurrent | SUITE_MODEL BATCH) STEPS
 """
 
 import resource
@@ -44,6 +44,18 @@ elif name == "alternate":
         model.fit(data, data[:, :4] + values / 2, verbose=0)
         target.set_weights(model.get_weights())
         return values
+elif name == "recurrent":
+    x, y = (tf.random.uniform(shape) for shape in ((32, 40, 16), (32, 4)))
+    recurrent = keras.layers.LSTM(64, return_sequences=True), keras.layers.GRU(64)
+    model = keras.Sequential([keras.Input((40, 16)), *recurrent, keras.layers.Dense(4)])
+    optimizer = keras.optimizers.Adam(1e-5)
+
+    @tf.function
+    def run() -> object:
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_mean((model(x, training=True) - y) ** 2)
+        optimizer.apply(tape.gradient(loss, model.trainable_variables), model.trainable_variables)
+        return loss
 else:
     run = load(name, int(sys.argv[2])).run
 

@@ -67,7 +67,10 @@ def test_a_write_by_any_route_is_seen(hook, tmp_path, write):
 def test_a_dataset_that_writes_later_is_never_built_in(hook):
     weights, function = product()
     assert_right(function, weights)
-    flips = iter(tf.data.Dataset.range(9).map(lambda _: weights.assign(-weights)))
+    # A dataset that read ahead would write between a call and its comparison.
+    (in_step := tf.data.Options()).experimental_optimization.inject_prefetch = False
+    dataset = tf.data.Dataset.range(9).map(lambda _: weights.assign(-weights))
+    flips = iter(dataset.with_options(in_step))
     for _ in range(3):
         assert_right_until_rebuilt(function, weights)
         next(flips)

@@ -96,32 +96,32 @@ class Trace:
         self.function, self._structure = Differentiable(function), traced[0]
         if op := effects.unrepeatable(effects.op_types([self.function.atomic])):
             raise Untraceable(f"{op} keeps state or a random stream")
-        self._captures = list(compat.captures_of(function))
-        if not all(type(each) is compat.EagerTensor for each in self._captures):
+        self.captures = list(compat.captures_of(function))
+        if not all(type(each) is compat.EagerTensor for each in self.captures):
             raise Untraceable("it captures something other than tensors")
         inputs = enumerate(function.graph.inputs)
         self.written = [at for at, x in inputs if x.dtype == tf.resource and effects.access_to(x)]
-        self._variables = list(function.graph.variables)
+        self.variables = list(function.graph.variables)
         self._pack = packer(self._structure) if self._count == len(self._leaves) else None
 
     def for_variables(self, own: Sequence[Any], others: Sequence[Any]) -> "Trace | None":
         """The same graph on `others` in place of `own`, if it reads nothing but those."""
         twins = {id(a.handle): b for a, b in zip(own, others, strict=True)}
-        handles = [*self._captures, *(each.handle for each in self._variables)]
+        handles = [*self.captures, *(each.handle for each in self.variables)]
         if self._count < len(self._leaves) or not twins.keys() >= set(map(id, handles)):
             return None
         twin = copy.copy(self)
-        twin._captures = [twins[id(each)].handle for each in self._captures]
-        twin._variables = [twins[id(each.handle)] for each in self._variables]
+        twin.captures = [twins[id(each)].handle for each in self.captures]
+        twin.variables = [twins[id(each.handle)] for each in self.variables]
         return twin
 
     def _arguments(self, tensors: Sequence[Any]) -> list[Any]:
         """Tapes, and `custom_gradient`, are told of the variables, as each eager read would."""
-        for variable in self._variables:
+        for variable in self.variables:
             if variable.trainable:
                 compat.tell_tapes(variable)
                 compat.tell_watchers(variable)
-        return _as_tensors(tensors) + self._captures
+        return _as_tensors(tensors) + self.captures
 
     def _packed(self, outputs: list[Any]) -> Any:
         if self._links:
