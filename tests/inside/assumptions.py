@@ -179,6 +179,12 @@ def test_a_nan_gets_through_a_relu(keras, hook):
     assert hook.answered["trace"]
 
 
+def test_a_maximum_is_taken_after_the_activation(keras, hook):
+    model = network(keras, keras.layers.ReLU(), keras.layers.Lambda(lambda y: tf.argmax(y, 1)))
+    assert hot(model, -abs(X)).numpy().tolist() == [0, 0, 0]
+    assert hook.answered["trace"]
+
+
 def test_a_forked_child_calls_a_hot_model_eagerly(keras, hook):
     model = network(keras)
     wanted, traced = hot(model, X), hook.answered["trace"]

@@ -97,6 +97,17 @@ def test_one_build_serves_every_size_and_bad_values_cost_one_call(hook):
     assert (hook.said(KEPT), hook.said("TensorFlow ran a call")) == (1, 2)
 
 
+def test_the_second_result_of_an_op_that_stays_in_tensorflow_reaches_the_engine(hook):
+    weights, _ = product()
+    ids = tf.constant([4, 4, 7])
+
+    def places(x, ids):
+        return tf.cast(tf.unique(tf.reshape(ids, [-1]))[1], "float32")[:, None] * x @ weights
+
+    np.testing.assert_allclose(tf.function(places)(X, ids), places(X, ids), atol=1e-5)
+    assert hook.answered["openvino"] == 1
+
+
 def test_the_report_names_whoever_answers(hook):
     _, function = product()
     for x, engine in ((X, "openvino"), (X * np.nan, "tensorflow")):

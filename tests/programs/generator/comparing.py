@@ -50,13 +50,16 @@ def _on_the_runtime(program):
         paths[entry.variant.engine] += 1
         return entry, outputs
 
-    dispatch.run, known = counted, set(log)
+    # The log holds each text once, so a failure that comes again would go unseen.
+    dispatch.run = counted
+    log.__init__()
+    log.quiet = True
     try:
         found = run(program)
         for thread in threading.enumerate():
             if thread.name == "zentf-build":
                 thread.join()
-        return found, [str(each) for each in set(log) - known if each.kind == "failed"], paths
+        return found, [str(each) for each in log if each.kind == "failed"], paths
     finally:
         dispatch.run = original
         zentf_launch.disable()

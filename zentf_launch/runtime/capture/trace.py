@@ -23,6 +23,7 @@ from .open_sizes import readers_noted
 from .shortcuts import dense_as_one_matmul
 
 _TENSOR = object()
+_MOVED_BY_GRAPPLER = re.compile(r"(Relu6?|(Arg|(Unsorted)?Segment)?M(ax|in)|MaxPool(V2|3D)?)$")
 
 
 class Untraceable(Refusal):
@@ -55,10 +56,14 @@ def _as_tensors(arrays: Sequence[Any]) -> list[Any]:
     return [tensor_of(x) if type(x) is np.ndarray else x for x in arrays]
 
 
-def _keep_nans(graph: Any) -> None:
-    """A ReLU that is fused into a matmul or a convolution loses a NaN. An eager one keeps it."""
-    for relu in (op for op in graph.get_operations() if op.type in ("Relu", "Relu6")):
-        compat.keep_unfused(source := relu.inputs[0].op)
+def _keep_eager_order(graph: Any) -> None:
+    """Forbids two of Grappler's rewrites, whose results differ from the eager ops'.
+
+    A ReLU that is fused into a matmul or a convolution loses a NaN. A maximum that is taken before
+    a monotonic function, in place of after it, breaks ties and treats a NaN otherwise.
+    """
+    for op in (each for each in graph.get_operations() if _MOVED_BY_GRAPPLER.match(each.type)):
+        compat.keep_unfused(source := op.inputs[0].op)
         for addend in source.inputs if source.type in ("Add", "AddV2", "AddN") else ():
             compat.keep_unfused(addend.op)
 
@@ -81,7 +86,7 @@ class Trace:
                 raise Refusal("it returns a number that depends on a size")
             outputs = [each for each, leaf in pairs if leaf is _TENSOR]
             attached.follow(outputs, self._links)
-            _keep_nans(tf.compat.v1.get_default_graph())
+            _keep_eager_order(tf.compat.v1.get_default_graph())
             return outputs
 
         flat.__name__ = re.sub(r"\W", "_", name, flags=re.ASCII)

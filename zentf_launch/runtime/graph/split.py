@@ -66,9 +66,7 @@ def _part(graph: Graph, names: set[str], slots: dict[Ref, int], wanted: list[Ref
     entering = dict.fromkeys(
         ref for name, node in graph.nodes.items() if name in names for ref in node.inputs
     )
-    borrowed = {
-        name for name, _ in entering if name in graph.args or (name, 0) not in slots
-    } - names
+    borrowed = {ref[0] for ref in entering if ref[0] in graph.args or ref not in slots} - names
     part = graph.subgraph(name for name in graph.nodes if name in names or name in borrowed)
     part.args, part.whole = [name for name in graph.args if name in borrowed], False
     takes = [slots[name, 0] for name in part.args]
