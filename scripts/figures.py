@@ -17,7 +17,11 @@ TITLES = {
     "launcher": "zentf-run",
     "openvino": "Ported to OpenVINO",
 }
-COLUMNS = TITLES | {"tensorflow": "`--engine tensorflow`"}
+COLUMNS = TITLES | {
+    "amp": "`--amp`",
+    "tensorflow": "`--engine tensorflow`",
+    "expert": "In a `tf.function`",
+}
 COLOURS = dict(zip(TITLES, ("#9aa0a6", "#d98e2b", "#1a6fd4", "#5c9e6f"), strict=True))
 Cases = dict[str, dict[str, Any]]
 

@@ -17,10 +17,13 @@ from ...state import runtime
 def _capturing(keras: compat.Keras, kind: str, original: Callable[..., Any]) -> Callable[..., Any]:
     model, symbolic = keras.package.Model, keras.symbolic_tensor_type
 
+    def is_symbolic(x: Any) -> bool:
+        return type(x[0] if type(x) is list and x else x) is symbolic
+
     @functools.wraps(original)
     def method(self: Any, *args: Any, **kwargs: Any) -> Any:
         is_eager = runtime.is_on and not outer.is_hopeful and tf.executing_eagerly()
-        if not is_eager or (args and type(args[0]) is symbolic):
+        if not is_eager or (args and is_symbolic(args[0])):
             return original(self, *args, **kwargs)
         # Keras 2's optimizers take a `zip`, and at once make a list of it.
         if args and type(args[0]) is zip and kind == "optimizer":
