@@ -20,7 +20,7 @@ TITLES = {
 COLUMNS = TITLES | {
     "amp": "`--amp`",
     "tensorflow": "`--engine tensorflow`",
-    "expert": "In a `tf.function`",
+    "openvino-bf16": "Ported, in bf16",
 }
 COLOURS = dict(zip(TITLES, ("#9aa0a6", "#d98e2b", "#1a6fd4", "#5c9e6f"), strict=True))
 Cases = dict[str, dict[str, Any]]
