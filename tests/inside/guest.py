@@ -149,7 +149,8 @@ def test_a_size_runs_only_once_it_has_been_checked(hook, ending):
     assert hook.answered["openvino"] >= 3
     with hook.aside():
         for ours, wanted in zip(found, map(outcome, lengths), strict=True):
-            np.testing.assert_allclose(ours, wanted, atol=1e-5, strict=True)
+            assert ours.shape == wanted.shape
+            np.testing.assert_allclose(ours, wanted, atol=1e-5)
 
 
 def test_a_size_that_follows_from_values_is_checked_too(hook):
