@@ -66,7 +66,9 @@ def test_a_session_and_a_dataset_outlive_the_switch():
 import os, numpy as np, tensorflow as tf, zentf_launch
 os.environ["ZENTF_LAUNCH_PATIENCE"] = "0"
 w = tf.Variable(tf.eye(4))
-flips = iter(tf.data.Dataset.range(9).map(lambda _: w.assign(-w)))
+# A dataset that read ahead would write between the call and its comparison.
+(in_step := tf.data.Options()).experimental_optimization.inject_prefetch = False
+flips = iter(tf.data.Dataset.range(9).map(lambda _: w.assign(-w)).with_options(in_step))
 function = tf.function(lambda: w @ tf.eye(4))
 zentf_launch.enable(engine="openvino", kernels="on", quiet=1)
 function(), function(), next(flips)
