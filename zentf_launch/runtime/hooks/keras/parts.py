@@ -43,14 +43,8 @@ def _with_subclasses(kind: Any) -> Iterator[Any]:
 def patches(config: Config, package: Any) -> list[Patch]:
     compat.require(
         *("atomic_of", "captures_of", "flat_call_of", "strategies_of", "dtype_number_of", "uid"),
-        *(
-            "graph_gradients",
-            "atomic_of_graph",
-            "record_backward",
-            "resume_tapes",
-            "pause_tapes",
-            "possible_gradients",
-        ),
+        *("graph_gradients", "atomic_of_graph", "record_backward", "possible_gradients"),
+        *("resume_tapes", "pause_tapes"),
         *("tangents_of", "is_watched", "tell_tapes", "tell_watchers", "function_type_of"),
     )
     keras = compat.Keras(package)
