@@ -57,6 +57,11 @@ def run(*command, env=None, status=0, timeout=300, **options):
     return done
 
 
+def permitted(*command):
+    if run("sh", "-c", '"$@"', "sh", *command, status=None).returncode:
+        pytest.skip(f"{' '.join(command)} is missing or not permitted here")
+
+
 def eventually(condition, seconds=60):
     deadline = time.monotonic() + seconds
     while not (found := condition()):

@@ -46,6 +46,12 @@ def test_openvino_is_a_good_guest():
     )
 
 
+@pytest.mark.parametrize(("name", "flags"), [("int8", ["--int8"]), ("crowds", [])])
+def test_what_openvino_alone_offers(name, flags):
+    forced = "--engine", "openvino", "--jit", "off"
+    assert passes(name, *flags, *forced, KERAS_PACKAGES=" ".join(PACKAGES))
+
+
 @pytest.mark.parametrize("name", ["functions", "training"])
 def test_compiled(name):
     assert passes(name, "--jit", "on", "--engine", "tensorflow", KERAS_PACKAGES=" ".join(PACKAGES))

@@ -7,16 +7,11 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import BIN, PROGRAMS, eventually, is_gone, needs_two_cores, run
+from support import BIN, PROGRAMS, eventually, is_gone, needs_two_cores, permitted, run
 
 TWO = ("zentf-run", "-qq", "--instances", "2", "--grace", "1")
 AS_INIT = ("unshare", "--pid", "--fork", "--mount-proc", "--kill-child")
 pytestmark = needs_two_cores
-
-
-def permitted(*command):
-    if run("sh", "-c", '"$@"', "sh", *command, status=None).returncode:
-        pytest.skip(f"{' '.join(command)} is missing or not permitted here")
 
 
 def test_each_instance_knows_itself_and_its_children_do_not_multiply():

@@ -5,7 +5,17 @@ import os
 import sys
 
 import pytest
-from support import BIN, NEWEST, machine, needs_two_cores, plan_for, run, topology
+from support import (
+    BIN,
+    NEWEST,
+    machine,
+    needs_two_cores,
+    permitted,
+    plan_for,
+    run,
+    topology,
+    write_tree,
+)
 
 from zentf_launch import pools
 from zentf_launch.planning import threads
@@ -47,15 +57,14 @@ def test_a_servers_workers_share_the_threads(command, environ, options, each):
 
 POOLS = """
 import json, multiprocessing as mp, os
-from concurrent.futures import ProcessPoolExecutor
 from joblib import Parallel, delayed
 def threads(_=None):
     return [os.environ.get(name) for name in ("TF_NUM_INTRAOP_THREADS", "OMP_NUM_THREADS")]
 if __name__ == "__main__":
     found = [Parallel(2)(delayed(threads)() for _ in range(2))[0]]
     for context in map(mp.get_context, ("fork", "spawn", "forkserver")):
-        with context.Pool(2) as pool, ProcessPoolExecutor(2, context) as executor:
-            found += [pool.apply(threads), executor.submit(threads).result()]
+        with context.Pool(2) as pool:
+            found.append(pool.apply(threads))
     with mp.Pool(1) as pool:
         print(json.dumps([found, pool.apply(threads), threads()]))
 """
@@ -70,8 +79,104 @@ def test_pools_share_the_threads_that_the_user_left_to_us(tmp_path, flags, env, 
     (tmp_path / "pools.py").write_text(POOLS)
     cpus = ",".join(map(str, sorted(os.sched_getaffinity(0))[:2]))
     done = run("zentf-run", "--cpus", cpus, "--smt", *flags, tmp_path / "pools.py", env=env)
-    assert json.loads(done.stdout) == [[worker] * 7, ["2", "2"], ["2", "2"]]
+    assert json.loads(done.stdout) == [[worker] * 4, ["2", "2"], ["2", "2"]]
     assert pools.VARIABLE == threads.DIVISIBLE
+
+
+SHARES = """
+import concurrent.futures, multiprocessing as mp, os, sys, time
+def threads(_=None):
+    return int(os.environ["TF_NUM_INTRAOP_THREADS"])
+AT_IMPORT = threads()
+def at_import():
+    return AT_IMPORT
+def once_there(path):
+    while not os.path.exists(path):
+        time.sleep(0.01)
+def start_tensorflow(path):
+    import tensorflow as tf
+    once_there(path)
+    tf.ones(1)
+    global AT_IMPORT
+    AT_IMPORT = threads()
+def in_pool(size, task=threads):
+    with context.Pool(size) as pool:
+        return pool.apply(task)
+def in_executor(size, tasks, **options):
+    path = f"{sys.argv[0]}.{size}.{tasks}"
+    options = options and {"initializer": start_tensorflow, "initargs": [path]}
+    with concurrent.futures.ProcessPoolExecutor(size, context, **options) as executor:
+        waiting = [executor.submit(once_there, path) for _ in range(tasks)]
+        open(path, "w").close()
+        concurrent.futures.wait(waiting)
+        return executor.submit(at_import if options else threads).result()
+def in_joblib(jobs):
+    import joblib
+    return max(joblib.Parallel(jobs)(joblib.delayed(threads)() for _ in range(16)))
+if __name__ == "__main__":
+    context = mp.get_context(sys.argv[1])
+    print(eval(sys.argv[2]))
+"""
+METHODS = ("fork", "spawn", "forkserver")
+
+
+@pytest.mark.parametrize(
+    ("method", "calls", "shares"),
+    [
+        *((method, "in_pool(1), in_pool(8), in_pool(1)", (32, 4, 32)) for method in METHODS),
+        ("forkserver", "in_pool(4, at_import), in_pool(2, at_import)", (8, 16)),
+        *(
+            (method, "in_executor(32, 1), in_executor(8, 4), in_executor(2, 9)", (32, 8, 16))
+            for method in METHODS
+        ),
+        ("spawn", "in_executor(2, 2, initializer=True)", 16),
+        ("fork", "in_joblib(4), in_joblib(2), in_joblib(8)", (8, 16, 4)),
+    ],
+)
+def test_a_share_follows_from_the_workers_that_run(tmp_path, method, calls, shares):
+    (program := tmp_path / "shares.py").write_text(SHARES)
+    (temporary := tmp_path / "temporary").mkdir()
+    planned = "env", f"{INTRA}=32", f"{pools.VARIABLE}={INTRA}=32", f"TMPDIR={temporary}"
+    done = run("zentf-run", *planned, sys.executable, program, method, calls)
+    assert (done.stdout.strip(), list(temporary.glob("zentf*"))) == (str(shares), [])
+
+
+ON_TWO_NODES = """
+mount --bind "$1" /sys/devices/system/node
+for cpu in 0 1; do
+    for file in cache/index3/shared_cpu_list topology/physical_package_id; do
+        mount --bind "$1/node$cpu/cpulist" /sys/devices/system/cpu/cpu$cpu/$file || exit 77
+    done
+done
+shift; exec "$@"
+"""
+WATCHES_A_CALLER = """
+import contextlib, os, threading, tensorflow as tf, zentf_launch
+weights, x = tf.Variable(tf.eye(512)), tf.ones((256, 512))
+function, seen = tf.function(lambda x: tf.tanh(x @ weights) @ weights), set()
+caller = threading.Thread(target=lambda: [function(x) for _ in range(60)])
+caller.start()
+while caller.is_alive():
+    with contextlib.suppress(ProcessLookupError):
+        seen.add(len(os.sched_getaffinity(caller.native_id)))
+    caller.join(0.001)
+print(min(seen), zentf_launch.report().calls[0].engine, os.getenv("HWLOC_THISSYSTEM"))
+"""
+
+
+def test_openvino_leaves_a_caller_on_its_own_numa_node(tmp_path):
+    permitted("unshare", "--mount", "true")
+    if os.sched_getaffinity(0) != {0, 1} or os.cpu_count() != 2:
+        pytest.skip("the two nodes are made of a machine's only two CPUs")
+    nodes = {f"node{at}/cpulist": f"{at}\n" for at in (0, 1)}
+    write_tree(tmp_path, nodes | {"online": "0-1\n", "possible": "0-1\n"})
+    env = {"HWLOC_SYNTHETIC": "pack:2 numa:1 core:1 pu:1", "HWLOC_THISSYSTEM": "1"}
+    mocked = "unshare", "--mount", "sh", "-c", ON_TWO_NODES, "sh", tmp_path
+    flags = "--engine", "openvino", "--threads", "1", "--nodes", "0,1"
+    done = run(*mocked, BIN / "zentf-run", *flags, "-c", WATCHES_A_CALLER, env=env, status=None)
+    if done.returncode == 77:
+        pytest.skip("this machine's sysfs lacks a file to mock")
+    assert done.stdout == "2 openvino 1\n", done.stderr
 
 
 @needs_two_cores

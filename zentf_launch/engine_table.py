@@ -15,11 +15,13 @@ class EngineRow(NamedTuple):
     option: str
     # What pip must install for it, if TensorFlow does not bring it.
     package: str | None = None
+    # Whether its class can make a `Quantiser`.
+    has_int8: bool = False
 
 
 # In the order of what they usually gain.
 ENGINES = [
-    EngineRow("openvino", "OpenVINO", "engine", "openvino"),
+    EngineRow("openvino", "OpenVINO", "engine", "openvino", has_int8=True),
     EngineRow("xla", "XLA", "jit"),
 ]
 

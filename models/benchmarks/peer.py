@@ -8,10 +8,24 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
-from .workload import Workload
+from .workload import ModelError, Workload
 
 
-def with_openvino(workload: Workload, bf16: bool = False) -> Workload:
+def _quantised(model: Any, peer: str, inputs: dict[str, Any]) -> Any:
+    try:
+        import nncf
+    except ImportError:
+        raise ModelError(f"the contender {peer} needs NNCF; run pip install nncf") from None
+    if peer == "nncf-weights":
+        return nncf.compress_weights(model)
+    return nncf.quantize(model, nncf.Dataset([inputs]), subset_size=1)
+
+
+def ported(workload: Workload, peer: str) -> Workload:
+    return with_openvino(workload, peer == "openvino-bf16", peer if "nncf" in peer else None)
+
+
+def with_openvino(workload: Workload, bf16: bool = False, nncf: str | None = None) -> Workload:
     # OpenVINO falls back to a stub that sends nothing when its telemetry cannot be imported.
     modules: dict[str, Any] = sys.modules
     modules["openvino_telemetry"] = None
@@ -30,6 +44,9 @@ def with_openvino(workload: Workload, bf16: bool = False) -> Workload:
     )
     names = {"input": [x.name for x in frozen.inputs], "output": [x.name for x in frozen.outputs]}
     model = openvino.convert_model(frozen.graph.as_graph_def(), **names)
+    if nncf:
+        given = dict(zip(names["input"], map(np.asarray, flat), strict=True))
+        model = _quantised(model, nncf, given)
     settings = {
         "INFERENCE_PRECISION_HINT": "bf16" if bf16 else "f32",
         "PERFORMANCE_HINT": "LATENCY",

@@ -21,6 +21,7 @@ class Hook:
         self._log._events.clear()
         # For each engine, and for "trace", how many of the program's calls it has answered.
         self.answered = collections.Counter()
+        self.in_int8 = self.for_crowds = 0
 
     def said(self, text):
         return sum(text in str(event) for event in self._log)
@@ -54,11 +55,20 @@ def hook(monkeypatch):
     def counted(*args, run=dispatch.run):
         entry, outputs = run(*args)
         found.answered[entry.variant.engine] += 1
+        found.in_int8 += entry.variant.precision.is_int8
+        found.for_crowds += entry.is_for_crowds
         return entry, outputs
 
     monkeypatch.setattr(dispatch, "run", counted)
     yield found
     assert [event for event in found._log if event.kind == "failed"] == []
+
+
+@pytest.fixture
+def challengers_win(monkeypatch):
+    race = hook_module("selection.race").Race
+    monkeypatch.setattr(race, "challenger_wins", lambda self: True)
+    monkeypatch.setattr(race, "speed_up", 2.0)
 
 
 @pytest.fixture(scope="session", params=os.environ.get("KERAS_PACKAGES", "keras").split())

@@ -19,7 +19,8 @@ from ..planning.stack import Stack
 
 BASELINE, BF16_PEER, EXPERT, WARM = "plain", "openvino-bf16", "expert", "warm"
 # These convert the model, and run it without TensorFlow.
-PEERS = ("openvino", BF16_PEER)
+NNCF_PEERS = ("nncf", "nncf-weights")
+PEERS = ("openvino", BF16_PEER, *NNCF_PEERS)
 # Name: (what it is, its options).
 CONTENDERS: dict[str, tuple[str, dict[str, Any]]] = {
     BASELINE: ("plain python, without any installed plugin", {}),
@@ -27,6 +28,7 @@ CONTENDERS: dict[str, tuple[str, dict[str, Any]]] = {
     **{name: (f"--backend {name}", {"backend": name}) for name in ("zentf", "onednn", "eigen")},
     "amp": ("--amp", {"precision": "amp"}),
     "force-amp": ("--force-amp", {"force_amp": True}),
+    "int8": ("--int8", {"precision": "int8"}),
     "tensorflow": ("--engine tensorflow", {"engine": "tensorflow"}),
     "frozen": ("--frozen-weights", {"frozen_weights": True}),
     WARM: ("zentf-run on a script that it has run before, with what it stored then", {}),
@@ -34,6 +36,8 @@ CONTENDERS: dict[str, tuple[str, dict[str, Any]]] = {
     "amd-threads": ("AMD's script with its thread count corrected", {"vendor_settings": True}),
     "openvino": ("OpenVINO in fp32", {}),
     BF16_PEER: ("OpenVINO in bf16, where the CPU has it", {}),
+    "nncf": ("OpenVINO, with weights and activations in int8 by NNCF", {}),
+    "nncf-weights": ("OpenVINO, with weights alone in int8 by NNCF", {}),
     EXPERT: ("plain python, with the eager code of a case put into a tf.function", {}),
     "plain-again": ("the baseline a second time, which shows the noise", {}),
 }
@@ -71,7 +75,7 @@ class Testbed(NamedTuple):
         )
 
     def contender(self, name: str, command: Sequence[str], **options: Any) -> Contender:
-        if name in PEERS and not self.stack.openvino:
+        if name in (*PEERS, "int8") and not self.stack.openvino:
             raise LaunchError("OpenVINO is not installed; run pip install openvino")
         if name == BF16_PEER and not self.machine.cpu.fast_bf16:
             raise LaunchError(f"{name} needs a CPU with bf16; compare with openvino")
@@ -94,7 +98,8 @@ def chosen(text: str, field: Testbed) -> list[str]:
     for word in text.lower().replace(",", " ").split():
         name = _ALIASES.get(word, word)
         if name == "all":
-            absent = {"plain-again", EXPERT, WARM, *(() if field.stack.openvino else PEERS)}
+            absent = {"plain-again", EXPERT, WARM, *NNCF_PEERS}
+            absent |= set() if field.stack.openvino else {*PEERS, "int8"}
             absent |= set() if field.machine.cpu.fast_bf16 else {BF16_PEER}
             absent |= set() if field.stack.plugin else {"zentf", "amd", "amd-threads"}
             names += [each for each in CONTENDERS if each not in absent]

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .cases import Case
-from .contenders import BF16_PEER, Contender
+from .contenders import BF16_PEER, NNCF_PEERS, Contender
 from .statistics import compare, percentile
 from .workers import Failure
 
 # Relative to the largest output. bf16 keeps 8 bits; stale weights are off by tens of percent.
-_FP32_TOLERANCE, _BF16_TOLERANCE = 2e-3, 0.15
+_FP32_TOLERANCE, _BF16_TOLERANCE, _INT8_TOLERANCE = 2e-3, 0.15, 0.25
 
 
 @dataclass
@@ -31,6 +31,8 @@ class Measurement:
 
     @property
     def tolerance(self) -> float:
+        if self.contender.plan.precision == "int8" or self.contender.name in NNCF_PEERS:
+            return _INT8_TOLERANCE
         narrow = self.contender.plan.precision == "amp" or self.case.kind == "bf16"
         narrow = narrow or self.contender.name == BF16_PEER
         return _BF16_TOLERANCE if narrow else _FP32_TOLERANCE

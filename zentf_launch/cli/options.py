@@ -3,6 +3,7 @@
 Not argparse: options must end at the program, and its import is a tenth of a launch.
 """
 
+import contextlib
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -40,6 +41,13 @@ def _allocator(text: str) -> str:
     return text
 
 
+def _share(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 < (share := float(text)) <= 1:
+            return share
+    raise ValueError("a number above 0 and up to 1, such as 0.05")
+
+
 def _text(text: str) -> str:
     if not text.strip():
         raise ValueError("a value")
@@ -71,9 +79,13 @@ def _parameter(flag: str, placeholder: str, help: str) -> Option:
 
 OPTIONS = (
     _parameter("--backend", "NAME", "auto, zentf, onednn or eigen"),
-    _parameter("--precision", "NAME", "fp32 (default), amp, bf16 (the model is bf16) or auto"),
+    _parameter(
+        "--precision", "NAME", "fp32 (default), amp, int8, bf16 (the model is bf16) or auto"
+    ),
     Option("--amp", "", "bf16 mixed precision, where the CPU has bf16"),
     Option("--force-amp", "", "bf16 mixed precision on any CPU"),
+    Option("--int8", "", "8-bit integers for hot inference, calibrated on its own calls"),
+    Option("--int8-tolerance", "X", "the relative error that int8 may have", _share),
     _parameter("--matmul-algo", "NAME|N", "ZenDNN's matmul algorithm"),
     _parameter("--threads", "N", "compute threads for each instance"),
     _parameter("--workers", "N", "the program's worker processes, which share the threads"),
@@ -143,13 +155,14 @@ def _parsed(option: Option, text: str, origin: str) -> dict[str, Any]:
         raise LaunchError(f"{origin} is {text!r}; give {expected}") from None
 
 
-def _with_amp_resolved(values: dict[str, Any]) -> dict[str, Any]:
-    """--amp is short for --precision amp, and a stronger source's precision replaces both."""
-    if values.pop("amp", False) and values.setdefault("precision", "amp") not in ("amp", "auto"):
-        raise LaunchError(f"--amp contradicts --precision {values['precision']}; drop one")
+def _with_precision_resolved(values: dict[str, Any]) -> dict[str, Any]:
+    """--amp and --int8 are short for a precision, and a stronger source's replaces them all."""
+    for name, fitting in (("amp", ("amp", "auto")), ("int8", ("int8",))):
+        if values.pop(name, False) and values.setdefault("precision", name) not in fitting:
+            raise LaunchError(f"--{name} contradicts --precision {values['precision']}; drop one")
     if values.get("force_amp"):
         values.setdefault("precision", "amp")
-    elif values.get("precision") in ("fp32", "bf16"):
+    elif values.get("precision") in ("fp32", "bf16", "int8"):
         values["force_amp"] = False
     return values
 
@@ -161,14 +174,14 @@ def from_environment(environ: Mapping[str, str]) -> dict[str, Any]:
             values |= _parsed(option, text, option.variable)
     if "ZENTF_INSTANCE" in environ:
         values.pop("instances", None)
-    return _with_amp_resolved(values)
+    return _with_precision_resolved(values)
 
 
 def from_keywords(keywords: Mapping[str, Any], environ: Mapping[str, str]) -> Request:
     """Options by the names of `Request`, checked as flags are, over the variables."""
     by_name, values = {option.name: option for option in OPTIONS}, dict[str, Any]()
     for name, value in keywords.items():
-        if name not in (known := (*Request._fields, "amp")):
+        if name not in (known := (*Request._fields, "amp", "int8")):
             raise LaunchError(f"unknown option {name}; did you mean {nearest(name, known)}?")
         if name in ("quiet", "verbose"):
             values[name] = int(value)
@@ -176,7 +189,7 @@ def from_keywords(keywords: Mapping[str, Any], environ: Mapping[str, str]) -> Re
             text = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
             option = by_name.get(name) or _parameter(f"--{name}", "", "")
             values |= _parsed(option, text, name)
-    values = from_environment(environ) | _with_amp_resolved(values)
+    values = from_environment(environ) | _with_precision_resolved(values)
     return Request(**{name: values[name] for name in Request._fields if name in values})
 
 
@@ -207,9 +220,8 @@ def parse(argv: Sequence[str], environ: Mapping[str, str]) -> tuple[dict[str, An
         (overrides if option.name == "set" else flags).update(_parsed(option, text, flag))
     if words in (["-c"], ["-m"]):
         raise LaunchError(f"{words[0]} needs {'code' if words[0] == '-c' else 'a module'} after it")
-    return from_environment(environ) | _with_amp_resolved(overrides) | _with_amp_resolved(
-        flags
-    ), words
+    given = _with_precision_resolved(overrides) | _with_precision_resolved(flags)
+    return from_environment(environ) | given, words
 
 
 def usage() -> str:

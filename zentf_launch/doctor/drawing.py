@@ -61,6 +61,18 @@ def _facts(rows: Iterable[tuple[str, str]]) -> Table:
     return table
 
 
+def _worth_of_int8(machine: Machine, stack: Stack) -> str:
+    if not stack.openvino:
+        return "nothing, until OpenVINO is installed"
+    if machine.cpu.fast_int8:
+        gain = "this CPU has 8-bit dot products, so convolutions and matmuls should all gain"
+    elif "avx2" in machine.cpu.levels:
+        gain = "without VNNI, convolutions and calls of a few rows gain most, up to about 2 times"
+    else:
+        gain = "little is to be expected of this CPU"
+    return f"{gain}; zentf-bench --contenders int8 measures it"
+
+
 def draw(console: Console, machine: Machine, stack: Stack, plan: Plan) -> None:
     cpu, budget = machine.cpu, machine.budget
     types = Table(
@@ -73,6 +85,7 @@ def draw(console: Console, machine: Machine, stack: Stack, plan: Plan) -> None:
     rows = [
         ("ISA", (cpu.isa or "unknown") + (f", capped at {cpu.isa_cap}" if cpu.isa_cap else "")),
         ("vectors", f"{cpu.vector_bits} bits" if cpu.vector_bits else "unknown"),
+        ("--int8", _worth_of_int8(machine, stack)),
         ("caches", caches or "unknown"),
         (
             "huge pages",

@@ -77,7 +77,7 @@ class Cpu(NamedTuple):
             return 1.0 if self.arch else None
         if not self.flags:
             return None
-        return 1.0 if {"avx2_vnni", "avx512_core_vnni"} & set(self.levels) else 0.5
+        return 1.0 if self.fast_int8 else 0.5
 
     @property
     def dtypes(self) -> dict[str, DataType]:
@@ -109,6 +109,13 @@ class Cpu(NamedTuple):
             DataType(fp16 or converts, fp16, "avx512_fp16" in self.flags),
             DataType(fp16, fp16, bool({"amx_fp8", "avx10_2"} & self.flags)),
         )
+
+    @property
+    def fast_int8(self) -> bool:
+        """Whether it multiplies 8-bit integers into 32-bit sums in one instruction."""
+        if self.arch == "x86_64":
+            return not {"avx2_vnni", "avx512_core_vnni"}.isdisjoint(self.levels)
+        return self.arch == "aarch64" and "asimddp" in self.flags
 
     @property
     def fast_bf16(self) -> bool:

@@ -88,7 +88,7 @@ class Machine(NamedTuple):
         cpu, topology, budget = self.cpu, self.topology, self.budget
         facts = (
             "arch vendor brand microarchitecture codename zen_generation family model stepping "
-            "isa isa_cap prefer_ymm vector_bits int8_weight_scale"
+            "isa isa_cap prefer_ymm vector_bits int8_weight_scale fast_int8"
         )
         return {
             "summary": str(self),

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ..engine_table import choosable
+from ..engine_table import ENGINES, choosable
 from ..errors import LaunchError
 from ..machine import Machine
 from . import faults
@@ -91,18 +91,37 @@ def tuned_backend(
 
 def choose_precision(machine: Machine, request: Request, settings: Settings) -> Choice:
     if request.force_amp:
-        if request.precision in ("fp32", "bf16"):
+        if request.precision in ("fp32", "bf16", "int8"):
             raise LaunchError(f"--force-amp contradicts --precision {request.precision}; drop one")
         return Choice("amp", "--force-amp")
     wanted, origin = request.precision, f"--precision {request.precision}"
     if wanted is None and is_true(settings.environ.get("TF_ZENDNN_PLUGIN_BF16")):
         wanted, origin = "amp", "TF_ZENDNN_PLUGIN_BF16"
-    if wanted in (None, "fp32", "bf16"):
+    if wanted in (None, "fp32", "bf16", "int8"):
         return Choice(wanted or "fp32", origin if wanted else "fp32 unless asked")
     if machine.cpu.fast_bf16:
         return Choice("amp", f"{origin}, and bf16 is native")
     warning = "this CPU has no native bf16, so AMP stays fp32; --force-amp computes in bf16 anyway"
     return Choice("fp32", "no native bf16", (warning,) if wanted == "amp" else ())
+
+
+def with_int8_checked(precision: Choice, request: Request, stack: Stack) -> Choice:
+    if precision.value != "int8":
+        unused = "--int8-tolerance does nothing without --int8; add that"
+        return (
+            precision._replace(warnings=(*precision.warnings, unused))
+            if request.int8_tolerance
+            else precision
+        )
+    engine = next(row for row in ENGINES if row.has_int8)
+    needs = f"--int8 needs {engine.title}"
+    if request.engine not in (None, "auto", engine.name):
+        raise LaunchError(f"{needs}, which --engine {request.engine} forbids; drop one")
+    if engine.name not in stack.engines():
+        step = faults.pip(stack, "install", str(engine.package))
+        warning = f"{needs}, which is not installed, so this runs in fp32; run {step}"
+        return Choice("fp32", f"no {engine.title}", (warning,))
+    return precision
 
 
 def amp_route(machine: Machine, backend: str) -> str:

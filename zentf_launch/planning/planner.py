@@ -16,6 +16,7 @@ from .backend import (
     choose_precision,
     set_backend,
     tuned_backend,
+    with_int8_checked,
 )
 from .hook import report_path, set_hook
 from .placement import Share, place
@@ -29,6 +30,9 @@ from .threads import set_openmp, set_threads
 from .tuned import Tuned, launch_facts
 from .vendor import set_vendor
 from .workers import Workers, server_workers
+
+# At this relative error, two vectors still have a cosine of 0.995.
+INT8_TOLERANCE = 0.1
 
 
 class _Planner:
@@ -56,7 +60,9 @@ class _Planner:
             self.rank = self.rank._replace(starter="zentf-run")
         settings = self._blank()
         check_engine(request, stack)
-        self.precision = choose_precision(machine, request, settings)
+        self.precision = with_int8_checked(
+            choose_precision(machine, request, settings), request, stack
+        )
         self.backend = choose_backend(machine, stack, request, settings)
         self.tuned = self._look_up(table, settings)
         self.warnings = [*machine.warnings, *self.backend.warnings, *self.precision.warnings]
@@ -72,7 +78,8 @@ class _Planner:
             self.backend = found or self.backend
             return self.backend.value
 
-        facts: dict[str, Any] = {"precision": self.precision.value}
+        # Under int8, whatever TensorFlow itself computes is fp32.
+        facts: dict[str, Any] = {"precision": self.precision.value.replace("int8", "fp32")}
         if table:
             facts |= launch_facts(
                 self.machine, self.stack, budget_threads(self.machine, self.request)
@@ -89,16 +96,18 @@ class _Planner:
 
     def _hook_options(self) -> dict[str, Any]:
         request, tuned, cpu = self.request, self.tuned, self.machine.cpu
-        amp = self.precision.value == "amp"
+        topology = self.machine.topology
+        amp, int8 = (self.precision.value == name for name in ("amp", "int8"))
         # A table may have come from a machine that had other engines.
         tuned_engine = tuned.value("engine")
-        if tuned_engine not in ("tensorflow", *self.stack.engines()):
+        if int8 or tuned_engine not in ("tensorflow", *self.stack.engines()):
             tuned_engine = None
         variant = request.matmul or tuned.value("matmul")
         everywhere: list[Any] = [[{}, variant]] if variant else []
         return {
             "plugin_required": request.backend == "zentf",
             "amp": ("force" if request.force_amp else "auto") if amp else None,
+            "int8_tolerance": (request.int8_tolerance or INT8_TOLERANCE) if int8 else None,
             "engine": request.engine or tuned_engine or "auto",
             "trace_models": request.trace_models or tuned.value("trace_models") or "auto",
             "jit": request.jit or tuned.value("jit") or "auto",
@@ -107,12 +116,14 @@ class _Planner:
             "avx2": "avx2" in cpu.levels,
             "avx512": "avx512_core" in cpu.levels,
             "has_quota": self.machine.budget.quota is not None,
+            "has_numa_nodes": max(len(topology.nodes), len(topology.sockets)) > 1,
             "cache": folder_for(request.cache, self.environ),
             "cpu": f"{cpu.microarchitecture} {cpu.model} {cpu.isa}",
             "versions": " ".join(
                 f"{x}={y}" for x, y in self.stack.versions().items() if x != "python"
             ),
             "fast_bf16": cpu.fast_bf16,
+            "fast_int8": cpu.fast_int8,
             "verbose": request.verbose > 0,
             "quiet": request.quiet > 1,
             "report": request.report and report_path(request.report),

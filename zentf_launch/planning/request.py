@@ -43,3 +43,4 @@ class Request(NamedTuple):
     report: str | None = None
     workers: int | None = None
     cache: str | None = None
+    int8_tolerance: float | None = None

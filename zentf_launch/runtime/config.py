@@ -15,6 +15,8 @@ class Config:
     plugin_required: bool = False
     # "auto" lets fp32 race against bf16; "force" does not.
     amp: str | None = None
+    # None unless int8 was asked for.
+    int8_tolerance: float | None = None
     engine: str = "auto"
     jit: str = "auto"
     kernels: str = "auto"
@@ -24,8 +26,11 @@ class Config:
     avx512: bool = False
     # Whether the CPU has bf16 instructions.
     fast_bf16: bool = False
+    # Whether it multiplies 8-bit integers into sums of 32 bits, as with VNNI.
+    fast_int8: bool = False
     # Under a CPU quota, even work on an idle core is taken from the program.
     has_quota: bool = False
+    has_numa_nodes: bool = False
     # The store's folder, and two parts of its keys.
     cache: str | None = None
     cpu: str = ""

@@ -27,7 +27,7 @@ class Log:
 
     def __init__(self) -> None:
         self.quiet = False
-        # Whether AMP has reached anything.
+        # Whether AMP or int8 has reached anything.
         self.has_lowered = False
         self._events: dict[Event, None] = {}
         self._warnings = 0

@@ -1,8 +1,9 @@
 """All that the runtime keeps for the whole process, and its one fork handler."""
 
+import contextlib
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from ..store import Store
@@ -66,6 +67,17 @@ class _Thread(threading.local):
     runs_eagerly = False
     # Calls run as TensorFlow alone would run them, so that the report can time them.
     plain = False
+    # A tape is recording, or the results are for a comparison, so they must not come from int8.
+    needs_exact_results = False
+
+
+@contextlib.contextmanager
+def exact_results() -> Iterator[None]:
+    before, here.needs_exact_results = here.needs_exact_results, True
+    try:
+        yield
+    finally:
+        here.needs_exact_results = before
 
 
 runtime, here = Runtime(), _Thread()

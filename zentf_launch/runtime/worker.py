@@ -86,6 +86,10 @@ class Worker:
     def can_start(self, *, yields: bool) -> bool:
         return not (self._has_ended or self.busy or (yields and self._is_yielding))
 
+    def note_other_work(self) -> None:
+        """The calls that are running now did more than their own work, so a race ignores them."""
+        self.epoch += 1
+
     def _take_turn(self) -> None:
         self.epoch += 1
         self._interval = sys.getswitchinterval()

@@ -130,8 +130,8 @@ PARAMETERS = {
         Parameter(
             "precision",
             "p",
-            "fp32, amp, bf16 or auto",
-            choice("fp32", "amp", "bf16", "auto"),
+            "fp32, amp, bf16, int8 or auto",
+            choice("fp32", "amp", "bf16", "int8", "auto"),
             storable=False,
         ),
         Parameter(

@@ -16,7 +16,10 @@ if TYPE_CHECKING:
 _PACKAGE = "_zentf_launch"
 _FOLDER = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
 _FRAMEWORKS = ("tensorflow.python.framework.load_library", "tensorflow", "keras", "tf_keras")
-_POOLS = ("multiprocessing.process", "gunicorn.arbiter")
+_POOLS = (
+    *("multiprocessing.process", "multiprocessing.spawn", "concurrent.futures.process"),
+    *("joblib._parallel_backends", "gunicorn.arbiter", "tensorflow.python.pywrap_tfe"),
+)
 _SETTINGS, _IDLE = "ZENTF_LAUNCH_RUNTIME", '"idle":true'
 _WATCHED: set[str] = set()
 

@@ -123,6 +123,9 @@ class CaptureTarget:
     def plans(self, call: Call, call_seconds: float, only: Collection[str] | None) -> list[Plan]:
         return []
 
+    def is_ready(self, plan: Plan, call: Call) -> bool:
+        return True
+
     def guards(self, plan: Plan, call: Call) -> Sequence[Guard]:
         return []
 

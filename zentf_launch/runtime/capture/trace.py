@@ -10,11 +10,12 @@ import tensorflow as tf
 
 from .. import compat
 from ..arguments import packer
-from ..engines.contract import Refusal
+from ..engines.contract import Postponed, Refusal
 from ..graph import effects
 from ..precision import Precision
 from ..selection.verify import Snapshot, Wrong, compare_results, compare_updates
 from ..sizes import Sizes
+from ..state import exact_results
 from ..tensors import tensor_of
 from . import attached
 from .call import Call
@@ -26,10 +27,8 @@ _TENSOR = object()
 _MOVED_BY_GRAPPLER = re.compile(r"(Relu6?|(Arg|(Unsorted)?Segment)?M(ax|in)|MaxPool(V2|3D)?)$")
 
 
-class Untraceable(Refusal):
+class Untraceable(Postponed):
     """The call cannot be traced as it is. That may be bad luck, such as a signal handler."""
-
-    may_pass = True
 
 
 def _leaves(results: Any) -> tuple[list[Any], list[Any]]:
@@ -154,7 +153,7 @@ class Trace:
         recording = self.function.recording(args)
         if not all(id(args[at]) in before for at in self.written):
             return False
-        with compat.record.stop_recording():
+        with compat.record.stop_recording(), exact_results():
             values = {at: before[id(args[at])] for at in self.written}
             snapshot = Snapshot(args, values)
             after, copies = snapshot.values(args, values), list(args)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ...engine_table import ENGINES, EngineRow
 from ..config import Config
-from ..precision import FP32, Precision, allowed_by
+from ..precision import FP32, INT8, INT8_WEIGHTS, Precision, allowed_by
 from .contract import Engine
 from .tensorflow import AsTraced, TensorFlow
 from .zentf import Zentf
@@ -41,7 +41,8 @@ def lineup(config: Config) -> Lineup:
         defaults = [(Zentf.name, precisions[0]), *defaults]
     by_mode: dict[str, list[Choice]] = {"on": [], "auto": challengers, "off": []}
     for row in ENGINES:
-        by_mode[mode_of(row, config)] += [(row.name, each) for each in precisions]
+        lowest = [INT8, INT8_WEIGHTS] if row.has_int8 and config.int8_tolerance else []
+        by_mode[mode_of(row, config)] += [(row.name, each) for each in (*lowest, *precisions)]
     if config.kernels == "auto" and not config.amp:
         challengers.append((AsTraced.name, FP32))
     return Lineup(defaults, by_mode["on"], challengers)

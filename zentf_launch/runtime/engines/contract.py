@@ -1,6 +1,6 @@
 """What the selection asks of an engine, and what it gets back."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from ..config import Config
@@ -14,6 +14,29 @@ class Refusal(Exception):
 
     # Whether another try could end otherwise.
     may_pass = False
+
+
+class Postponed(Refusal):
+    """A refusal that is down to this call, and that a later one may not meet."""
+
+    may_pass = True
+
+
+class Sharing(NamedTuple):
+    """How a build serves calls that overlap. Unless it is `ALONE`, lone calls pass it by."""
+
+    # So many calls run at once, each on its share of the threads.
+    streams: int = 1
+    # Up to so many waiting calls run as one batch.
+    merged_calls: int = 1
+
+    def __str__(self) -> str:
+        if self.merged_calls > 1:
+            return f"up to {self.merged_calls} calls in a batch"
+        return f"{self.streams} streams"
+
+
+ALONE = Sharing()
 
 
 class Request(NamedTuple):
@@ -55,6 +78,10 @@ class Plan(NamedTuple):
     is_forced: bool = False
     # The same, for a build that must run on the program's own thread and cannot lose.
     is_capture: bool = False
+    # Whether it could also be built with streams, or for merged calls. The policy sets `sharing`.
+    takes_streams: bool = False
+    takes_merged_calls: bool = False
+    sharing: Sharing = ALONE
 
 
 class Executable(Protocol):
@@ -76,3 +103,23 @@ class Engine(Protocol):
 
     def build(self, graph: Graph, plan: Plan, args: Sequence[Any]) -> Executable:
         """May edit the graph, and write the variables in `args` that the graph writes."""
+
+
+class Layer(NamedTuple):
+    """A matmul or a convolution that can run in int8."""
+
+    name: str
+    work: float
+
+
+class Quantiser(Protocol):
+    """Builds one body in int8. A `PartialEngine` whose row says `has_int8` makes it."""
+
+    layers: list[Layer]
+    # False if only the weights become integers.
+    has_activations: bool
+
+    def calibrate(self, calls: Sequence[Sequence[Any]]) -> list[Any]:
+        """For each layer, its scales as JSON."""
+
+    def build(self, scales: Sequence[Any], in_fp32: Collection[int]) -> Executable: ...

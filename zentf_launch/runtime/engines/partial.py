@@ -15,6 +15,45 @@ from . import inner_sizes
 from .contract import Executable, Plan, Refusal, Request
 
 
+class Surroundings:
+    """The parts of a function that TensorFlow runs before and after an engine's body."""
+
+    def __init__(self, cut: split.Split, plan: Plan, args: Sequence[Any], config: Config) -> None:
+        def in_tensorflow(part: Graph) -> Registered:
+            part = part.copy().freezing(())
+            Rewriter(config, with_plugin=False, bf16=plan.precision.is_bf16).rewrite(part)
+            return Registered(part, bypass_plugin=config.plugin_active)
+
+        if split.cannot_cross(cut):
+            raise Refusal("a tensor list or a handle would have to leave TensorFlow")
+        self._cut, self.body = cut, cut.body.graph
+        self._prologue, self._epilogue = (
+            part and in_tensorflow(part.graph) for part in (cut.prologue, cut.epilogue)
+        )
+        # Once the prologue has had its effects, it is too late to hand over the whole call.
+        has_effects = cut.prologue and not effects.is_pure(cut.prologue.graph.op_types())
+        self._spare = in_tensorflow(self.body) if has_effects else None
+        self._guard = inner_sizes.guard_for(cut, len(args)) if plan.takes_open_sizes else None
+        self.first_inputs = self.inputs(args)
+
+    def inputs(self, args: Sequence[Any]) -> list[Any]:
+        """What the body is given in this call. It runs the prologue."""
+        values = list(args)
+        if self._cut.prologue and self._prologue:
+            values += self._prologue([values[at] for at in self._cut.prologue.takes])
+        return [values[at] for at in self._cut.body.takes]
+
+    def around(self, engine: Executable) -> Executable:
+        guard, spare = self._guard, self._spare
+
+        def run_body(args: Sequence[Any]) -> list[Any] | None:
+            outputs = engine(args) if guard is None or guard.holds(args) else None
+            return spare(args) if spare and outputs is None else outputs
+
+        body = run_body if spare or guard else engine
+        return split.joined(self._cut, self._prologue, body, self._epilogue)
+
+
 class PartialEngine(ABC):
     """Plans and builds around the part of a graph that a subclass can run."""
 
@@ -34,7 +73,7 @@ class PartialEngine(ABC):
         """`graph.frozen` is what the body would hold."""
 
     @abstractmethod
-    def build_body(self, body: Graph, precision: Precision, args: Sequence[Any]) -> Executable: ...
+    def build_body(self, body: Graph, plan: Plan, args: Sequence[Any]) -> Executable: ...
 
     def plan(self, graph: Graph, request: Request) -> Plan | Refusal:
         graph = graph.freezing(request.freezable if self.freezes else ())
@@ -44,34 +83,13 @@ class PartialEngine(ABC):
             return refusal
         return self.offer(graph.freezing(graph.frozen & graph.ancestors(body)), request)
 
-    def _in_tensorflow(self, part: Graph, precision: Precision) -> Registered:
-        part = part.copy().freezing(())
-        Rewriter(self._config, with_plugin=False, bf16=precision.is_lowered).rewrite(part)
-        return Registered(part, bypass_plugin=self._config.plugin_active)
+    def surroundings(self, graph: Graph, plan: Plan, args: Sequence[Any]) -> Surroundings:
+        cut = split.split(graph, self.body(graph, plan.precision, args))
+        return Surroundings(cut, plan, args, self._config)
 
     def build(self, graph: Graph, plan: Plan, args: Sequence[Any]) -> Executable:
-        cut = split.split(graph, self.body(graph, plan.precision, args))
-        if split.cannot_cross(cut):
-            raise Refusal("a tensor list or a handle would have to leave TensorFlow")
-        prologue, epilogue = (
-            part and self._in_tensorflow(part.graph, plan.precision)
-            for part in (cut.prologue, cut.epilogue)
-        )
-        values, spare = list(args), None
-        if cut.prologue and prologue:
-            values += prologue([values[at] for at in cut.prologue.takes])
-            # Once the prologue has had its effects, it is too late to hand over the whole call.
-            if not effects.is_pure(cut.prologue.graph.op_types()):
-                spare = self._in_tensorflow(cut.body.graph, plan.precision)
-        guard = inner_sizes.guard_for(cut, len(args)) if plan.takes_open_sizes else None
-        inputs = [values[at] for at in cut.body.takes]
-        engine = self.build_body(cut.body.graph, plan.precision, inputs)
-
-        def run_body(args: Sequence[Any]) -> list[Any] | None:
-            outputs = engine(args) if guard is None or guard.holds(args) else None
-            return spare(args) if spare and outputs is None else outputs
-
-        return split.joined(cut, prologue, run_body if spare or guard else engine, epilogue)
+        parts = self.surroundings(graph, plan, args)
+        return parts.around(self.build_body(parts.body, plan, parts.first_inputs))
 
 
 def main_obstacle(graph: Graph, obstacles: Mapping[str, str]) -> str:

@@ -46,7 +46,7 @@ class TensorFlow:
         rewriter = Rewriter(
             self._config,
             with_plugin=self.with_plugin,
-            bf16=request.precision.is_lowered,
+            bf16=request.precision.is_bf16,
             pure=effects.is_pure(graph.op_types()),
         )
         rewriter.rewrite(graph)

@@ -1,5 +1,6 @@
 """Predicts many small batches as a few large ones, where rows do not affect each other."""
 
+import contextlib
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -17,7 +18,7 @@ from ..precision import allowed_by
 from ..selection import policy
 from ..selection.hooked import call_trace
 from ..selection.verify import compare_results
-from ..state import runtime
+from ..state import exact_results, runtime
 from ..tensors import tensor_of
 
 # Primes, as `graph.rows` needs. Larger chunks would only leave the cache.
@@ -91,9 +92,9 @@ class Chunked:
             chunk = [
                 tensor_of(x[start : start + self.size] if is_full else x[taken]) for x in arrays
             ]
-            outputs = [
-                compat.array_of(x) for x in tf.nest.flatten(call_trace(self._trace, chunk, list))
-            ]
+            with contextlib.nullcontext() if results else exact_results():
+                tensors = tf.nest.flatten(call_trace(self._trace, chunk, list))
+            outputs = list(map(compat.array_of, tensors))
             if not results:
                 self._check(outputs, tf.nest.flatten(first))
                 results = [np.empty((count, *x.shape[1:]), x.dtype) for x in outputs]

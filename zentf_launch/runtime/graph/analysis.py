@@ -1,6 +1,7 @@
 """What can be known about a graph's values without running it."""
 
 import math
+import re
 from collections.abc import Iterable
 
 from .editable import Graph, Node, Ref
@@ -56,6 +57,11 @@ SIZE_OPERANDS = {
     }.items()
     for op in ops.split()
 }
+
+
+def takes_gradients(graph: Graph) -> bool:
+    """By the name scopes in which TensorFlow puts them."""
+    return any(re.search(r"(^|/)(gradient_tape|gradients(_\d+)?)/", name) for name in graph.nodes)
 
 
 def deciding_sizes(graph: Graph) -> set[str]:

@@ -75,6 +75,16 @@ def _keeps_rows_apart(
     return node.op in _KEEP_ROWS
 
 
+def computes_with_sizes(graph: Graph) -> bool:
+    """Whether a size reaches a value, as in a mean by hand, and not only the shape of a result."""
+    sizes = {node.name for node in graph.find(*analysis.SHAPE_READERS)}
+    for node in graph.in_order():
+        shaping = {at % len(node.inputs) for at in analysis.SIZE_OPERANDS.get(node.op, ())}
+        if any(name in sizes for at, (name, _) in enumerate(node.inputs) if at not in shaping):
+            sizes.add(node.name)
+    return any(name in sizes for name, _ in graph.outputs)
+
+
 def are_independent(graph: Graph, rows: int) -> bool:
     """Of a graph that has no effects. Every result must have its rows along its first axis."""
     used = {*graph.outputs, *(ref for node in graph.nodes.values() for ref in node.inputs)}

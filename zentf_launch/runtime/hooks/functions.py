@@ -9,7 +9,7 @@ from ...patching import Patch
 from .. import compat
 from ..config import Config
 from ..selection.hooked import hook
-from ..state import runtime
+from ..state import exact_results, runtime
 from .keras import jit_compile
 
 
@@ -23,6 +23,17 @@ def _calling(call_flat: Callable[..., Any]) -> Callable[..., Any]:
                 if found and found.arity == len(args):
                     return found(function, args) or None
         return call_flat(function, *args)
+
+    return run
+
+
+def _exact_under_tapes(call_flat: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(call_flat)
+    def run(function: Any, *args: Any) -> Any:
+        if not compat.record.could_possibly_record():
+            return call_flat(function, *args)
+        with exact_results():
+            return call_flat(function, *args)
 
     return run
 
@@ -45,4 +56,7 @@ def patches(config: Config) -> list[Patch]:
     is_usual = len(inspect.signature(context.call_function).parameters) == 4
     if not (is_usual and hasattr(atomic, "children")):
         raise TypeError("functions are called in another way")
-    return [Patch(atomic, "call_flat", _calling), Patch(context, "remove_function", _forgetting)]
+    found = [Patch(atomic, "call_flat", _calling), Patch(context, "remove_function", _forgetting)]
+    if config.int8_tolerance:
+        found.append(Patch(atomic, "call_flat", _exact_under_tapes))
+    return found

@@ -16,6 +16,9 @@ from .findings import report
 from .report import Report
 from .usage import Site
 
+# The kinds of event that say why nothing ran in int8, the most telling first.
+_WHY_NOT = ("wrong", "lost", "failed", "info", "refused")
+
 
 def _write(found: Report, pattern: str, began: float) -> None:
     path = pattern.replace("%p", str(os.getpid()))
@@ -36,6 +39,10 @@ def arrange(config: Config) -> Callable[[], None]:
         if config.amp and not log.has_lowered:
             step = "call a model or a tf.function that has matmuls or convolutions"
             log.add("failed", "--amp", f"nothing ran in bf16; {step}")
+        if config.int8_tolerance and not log.has_lowered:
+            found = (x for kind in _WHY_NOT for x in log if x.kind == kind and " in int8" in x.text)
+            why = next(found, "no inference ran for long enough")
+            log.add("failed", "--int8", f"nothing ran in int8 ({why}); -v says more")
         if config.report:
             _write(report(config), config.report, began)
         if config.verbose:

@@ -5,6 +5,7 @@ import re
 import shlex
 import sys
 from collections.abc import Iterator
+from typing import Any
 
 from ...engine_table import ENGINES
 from ..config import Config
@@ -12,7 +13,7 @@ from ..events import NOT_INSTALLED, log
 from .report import Report, Row
 from .usage import Outcome, Site, sites
 
-_MOST_ROWS = 40
+_MOST_ROWS, _MOST_NAMES = 40, 3
 _HOT_SECONDS, _HOT_SECONDS_OF_ONE_CALL = 0.02, 0.5
 _SECONDS_WORTH_A_HINT = 1.0
 _MANY_TRACES = 8
@@ -41,8 +42,23 @@ def _reason(site: Site, outcome: Outcome) -> str:
     return "; ".join(notes) or "it has not run for long enough to pay for a build on another engine"
 
 
+def _about_int8(outcome: Outcome, found: dict[str, Any] | None) -> Iterator[str]:
+    if outcome.precision != "int8" and _has_left_tensorflow(outcome):
+        notes = _notes(outcome, "refused", "wrong", "lost", "expired", "info")
+        yield from (text for text in notes if " in int8" in text)
+    if found:
+        yield f"int8's error was {found['error']:.3f} in {found['calls_compared']} calls compared"
+        if (agreement := found["top_label_agreement"]) is not None:
+            yield f"{agreement:.0%} of top labels agreed"
+        kept = found["in_fp32"]
+        names = f" ({', '.join(kept[:_MOST_NAMES])}{', ...' * (len(kept) > _MOST_NAMES)})"
+        yield f"{len(kept)} of {found['layers']} layers stayed in fp32{names if kept else ''}"
+
+
 def _row(site: Site) -> Row:
     outcome, gain = _main_outcome(site), site.speed_up()
+    int8 = outcome.int8() if outcome.int8 else None
+    reasons = [_reason(site, outcome), *_about_int8(outcome, int8)]
     return Row(
         site.name,
         site.where,
@@ -52,8 +68,9 @@ def _row(site: Site) -> Row:
         outcome.engine,
         outcome.precision,
         gain and round(gain, 2),
-        _reason(site, outcome),
+        "; ".join(filter(None, reasons)),
         site.cached or any(each.cached for each in site.outcomes),
+        int8,
     )
 
 
@@ -75,7 +92,7 @@ def _advice(site: Site, config: Config) -> Iterator[str]:
         )
     if outcome.seconds < _SECONDS_WORTH_A_HINT:
         return
-    if config.fast_bf16 and not config.amp and outcome.mostly_matmuls:
+    if config.fast_bf16 and not (config.amp or config.int8_tolerance) and outcome.mostly_matmuls:
         yield "is mostly matmuls, and this CPU has bf16: try --amp, at lower precision"
     if not _has_left_tensorflow(outcome):
         # An op whose only line is the call itself was made by a library, not by the user.

@@ -24,6 +24,7 @@ class Row:
     speedup: float | None
     reason: str
     cached: bool = False
+    int8: dict[str, Any] | None = None
 
     def cells(self) -> list[str]:
         where = os.path.basename(self.where or "-")

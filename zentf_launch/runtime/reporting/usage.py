@@ -27,6 +27,8 @@ class Outcome:
         self.mostly_matmuls = False
         # Whether a stored verdict was used.
         self.cached = False
+        # Gives what is known so far of the int8 build that was last kept.
+        self.int8: Callable[[], dict[str, Any]] | None = None
         self._variant, self._lead = None, 0
 
     def add(self, entry: Any, seconds: float) -> None:
@@ -38,7 +40,10 @@ class Outcome:
             self._lead -= 1
         else:
             self._variant = variant
-            self.engine, self.precision = variant.engine.partition(" ")[0], variant.precision.name
+            self.engine, self.precision = (
+                variant.engine.split()[0],
+                variant.precision.name.split()[0],
+            )
 
     def start_afresh(self) -> None:
         self._lead = 0

@@ -6,9 +6,9 @@ hot path reads immutable routes. The build thread is given values and returns va
 
 import enum
 import math
-import threading
 from collections.abc import Callable, Sequence
 from functools import partial
+from threading import Lock, get_ident
 from time import perf_counter
 from typing import Any, NamedTuple
 
@@ -18,7 +18,7 @@ from ..guards import Guard, NotForked, TimingAllowed
 from ..interrupts import raise_if_interrupt
 from ..sizes import Sizes, fits
 from ..state import here, runtime
-from ..threads import compute_threads
+from ..threads import compute_threads, most_streams
 from ..worker import CAN_YIELD, Job
 from . import policy
 from .dispatch import Dispatch, Entry, Route
@@ -55,7 +55,7 @@ class Controller:
     def __init__(
         self, target: Target, call: Any, clock: Callable[[], float] = perf_counter
     ) -> None:
-        self._target, self._clock, self._lock = target, clock, threading.Lock()
+        self._target, self._clock, self._lock = target, clock, Lock()
         self._dispatch = Dispatch(target.reference, target.may_repeat, self._wake)
         self.ledger = Ledger(target, call)
         self._history = self.ledger.history
@@ -65,6 +65,8 @@ class Controller:
         # The run time at which the policy is asked again.
         self._due, self._is_settling = 0.0, False
         self._steps, self._waiting_since = (0, here.steps_ahead), math.inf
+        # The threads that are in a call.
+        self._callers: set[int] = set()
 
     def __call__(self, call: Any) -> Any:
         sizes = self._target.sizes_of(call)
@@ -74,11 +76,17 @@ class Controller:
         return self._serve(route, call, sizes)
 
     def _serve(self, route: Route, call: Any, sizes: Sizes) -> Any:
-        start = self._clock()
-        entry, outputs = self._dispatch.run(route, call)
+        start, history, callers, thread = self._clock(), self._history, self._callers, get_ident()
+        try:
+            callers.add(thread)
+            if len(callers) > 1:
+                history.note_overlap(len(callers))
+            entry, outputs = self._dispatch.run(route, call, history.is_crowded)
+        finally:
+            callers.discard(thread)
         seconds = self._clock() - start
         entry.seconds += seconds
-        self._history.add(sizes, seconds, entry.is_kept)
+        history.add(sizes, seconds, entry.is_kept)
         self._target.note_answer(entry, seconds)
         runtime.settling_calls += self._is_settling
         return outputs
@@ -171,12 +179,7 @@ class Controller:
         return self._decide(call, sizes) if self.state is State.WAITING else None
 
     def _outlook(self) -> Outlook:
-        history, config, ahead, timing = (
-            self._history,
-            runtime.config,
-            here.steps_ahead,
-            TimingAllowed(),
-        )
+        history, config, ahead = self._history, runtime.config, here.steps_ahead
         (calls, before), horizon = self._steps, None
         self._steps = history.calls, ahead
         # The function for an epoch's last batch runs only steps that lie far apart.
@@ -187,25 +190,26 @@ class Controller:
         if (left := (remembered.calls - history.calls) * remembered.call_seconds) > 0:
             horizon = max(horizon or 0, left)
         return Outlook(
-            horizon,
-            left > 0,
-            False,
-            None if timing.holds(None) else timing.why(),
-            config.patience,
-            compute_threads(),
-            CAN_YIELD and not config.has_quota,
-            runtime.build_times.factors(),
-            frozenset(runtime.memory.loaded),
+            horizon=horizon,
+            is_remembered=left > 0,
+            untimed=None if (timing := TimingAllowed()).holds(None) else timing.why(),
+            patience=config.patience,
+            threads=compute_threads(),
+            can_yield=CAN_YIELD and not config.has_quota,
+            factors=runtime.build_times.factors(),
+            loaded=frozenset(runtime.memory.loaded),
         )
 
     def _decide(self, call: Any, sizes: Sizes) -> Build | None:
-        ledger, outlook = (
-            self.ledger,
-            self._outlook()._replace(is_settled=self.ledger.is_settled(sizes)),
+        ledger, history = self.ledger, self._history
+        plans = ledger.open_plans(call, sizes)
+        if history.most_callers > 1:
+            plans = [*plans, *policy.for_crowds(plans, history.most_callers, most_streams())]
+        outlook = self._outlook()._replace(
+            is_settled=ledger.is_settled(sizes),
+            unready=frozenset(plan for plan in plans if not self._target.is_ready(plan, call)),
         )
-        ask = partial(
-            policy.next_action, self._history, ledger.open_plans(call, sizes), ledger.verdicts
-        )
+        ask = partial(policy.next_action, history, plans, ledger.verdicts)
         # Reading the memory's state takes a millisecond, so it waits until a build is due.
         if isinstance(action := ask(sizes, outlook), Build):
             action = ask(sizes, outlook._replace(room=runtime.memory.room()))
@@ -277,7 +281,7 @@ class Controller:
         elif trial.race and (wins := trial.race.challenger_wins()) is not None:
             self._judge(trial, trial.race, wins)
         elif self._history.seconds > trial.began + policy.LONGEST_TRIAL + 2 * plan.seconds:
-            self._end(trial, "postponed", "its sizes did not come back")
+            self._end(trial, "postponed", "such calls did not come back")
         if self.state is State.RACING:
             self._due = 0.0
 
@@ -336,5 +340,6 @@ class Controller:
             finished = True
         finally:
             disturbed = not finished or worker.busy or epoch != worker.epoch
+            disturbed |= challenger.is_for_crowds and not self._history.is_crowded
             race.leave(challenged, self._clock() - start, sizes, disturbed=disturbed)
         return outputs

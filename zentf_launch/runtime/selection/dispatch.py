@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from ..engines.contract import ALONE
 from ..guards import Guard, SizeGuard
 from ..interrupts import raise_if_interrupt
 from . import policy
@@ -24,6 +25,7 @@ class Entry:
         self.sizes = SizeGuard(variant.sizes, is_proven=is_proven)
         # The guard that failed or the error that it raised. It never runs again after either.
         self.failure: Guard | Exception | None = None
+        self.is_for_crowds = variant.sharing != ALONE
         self.has_run = self.is_kept = False
         self.seconds = 0.0
         self.declined = self.rest = 0
@@ -53,11 +55,13 @@ class Dispatch:
     ) -> None:
         self.reference, self._may_repeat, self._on_failure = reference, may_repeat, on_failure
 
-    def run(self, route: Route, call: Any) -> tuple[Entry, Any]:
+    def run(self, route: Route, call: Any, is_crowded: bool) -> tuple[Entry, Any]:
         """The entry that answered, and its answer."""
         for entry in route:
             if not entry.holds(call):
                 self._on_failure()
+                continue
+            if entry.is_for_crowds and not is_crowded:
                 continue
             if entry.rest > 0:
                 entry.rest -= 1

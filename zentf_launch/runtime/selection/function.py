@@ -9,7 +9,7 @@ import tensorflow as tf
 from .. import compat, engines
 from ..config import Config
 from ..engines import Choice, Lineup
-from ..engines.contract import Plan, Refusal, Request
+from ..engines.contract import Executable, Plan, Refusal, Request
 from ..events import subject_of
 from ..graph import analysis, costs, effects
 from ..graph.editable import Graph
@@ -25,6 +25,7 @@ from ..sizes import Pattern, Sizes
 from ..state import runtime
 from . import policy
 from .dispatch import Entry
+from .merging import merged
 from .recall import Identity
 from .verdicts import Variant, Verdict
 from .verify import Comparison, Snapshot
@@ -56,8 +57,8 @@ class FunctionTarget:
         self.survey = policy.survey_of(traced.size) if lineup.challengers else None
         self.note_answer = outcome.add
         self._default: Choice | None = None
-        # For each plan, the places of the arguments that it freezes.
-        self._frozen: dict[Plan, list[int]] = {}
+        # The places of the arguments that a plan freezes, by their names.
+        self._frozen: dict[frozenset[str], list[int]] = {}
 
     def identity(self, call: Sequence[Any]) -> Identity:
         traced = self._traced
@@ -85,13 +86,13 @@ class FunctionTarget:
         watchable = runtime.weights.watchable(read, (call[at] for at in traced.written))
         return frozenset(graph.args[at] for at in watchable)
 
-    def _plan(self, graph: Graph, name: str, request: Request, **traits: Any) -> Plan | None:
+    def _plan(self, graph: Graph, name: str, request: Request) -> Plan | None:
         plan = engines.load(name, self._config).plan(graph, request)
         if isinstance(plan, Refusal):
-            self._outcome.note("refused", f"not on {name}: {plan}")
+            where = Variant(name, request.precision) if request.precision.is_int8 else name
+            self._outcome.note("refused", f"not on {where}: {plan}")
             return None
-        plan = plan._replace(**traits)
-        self._frozen[plan] = [at for at, each in enumerate(graph.args) if each in plan.frozen]
+        self._frozen[plan.frozen] = [at for at, x in enumerate(graph.args) if x in plan.frozen]
         return plan
 
     def default(self, call: Sequence[Any], *, freeze: bool) -> Entry | None:
@@ -125,12 +126,17 @@ class FunctionTarget:
         gathered = {node.inputs[0][0] for node in graph.find("ResourceGather")} & {*graph.variables}
         size = costs.activation_bytes(graph, call) + costs.bytes_of(graph, gathered)
         size += 4 * costs.bytes_of(graph, graph.written)
-        traits = {"verifying_memory": Memory(size, size), "is_forced": forced}
-        found = (
-            self._plan(graph, name, Request(precision, freezable, saturation), **traits)
-            for name, precision in choices
-        )
-        return [plan for plan in found if plan]
+        found = (self._plan(graph, x, Request(each, freezable, saturation)) for x, each in choices)
+        return [
+            plan._replace(
+                verifying_memory=plan.verifying_memory.plus(Memory(size, size)),
+                # int8 cannot be built before there are calls to calibrate on.
+                is_forced=forced and not plan.precision.is_int8,
+                takes_merged_calls=plan.takes_merged_calls and self._is_pure,
+            )
+            for plan in found
+            if plan
+        ]
 
     def first_plans(self, call: Sequence[Any]) -> list[Plan]:
         with contained(self.name, "stays as it is"):
@@ -143,8 +149,11 @@ class FunctionTarget:
         choices = [each for each in self._lineup.challengers if only is None or each[0] in only]
         return self._plans(choices, call, call_seconds, forced=False)
 
+    def is_ready(self, plan: Plan, call: Sequence[Any]) -> bool:
+        return True
+
     def guards(self, plan: Plan, call: Sequence[Any]) -> Sequence[Guard]:
-        handles = {at: call[at] for at in self._frozen[plan]}
+        handles = {at: call[at] for at in self._frozen[plan.frozen]}
         return [FrozenWeights(handles)] if handles else []
 
     def sample(self, call: Sequence[Any], plan: Plan, *, to_build: bool) -> Comparison | None:
@@ -153,14 +162,20 @@ class FunctionTarget:
             return Comparison(Snapshot(call, {}), traced.original, [], traced.original(call))
         # A variable that was never given a value cannot be read, as the call itself will say.
         with contained():
-            snapshot = Snapshot(call, traced.variables, set(self._frozen[plan]))
+            snapshot = Snapshot(call, traced.variables, set(self._frozen[plan.frozen]))
             return Comparison(snapshot, traced.original, traced.written)
         return None
 
+    def _graph(self, plan: Plan, variant: Variant) -> Graph:
+        return with_sizes(self._traced.graph(), self._open, variant.sizes).freezing(plan.frozen)
+
     def build(self, plan: Plan, variant: Variant, sample: Comparison) -> Entry:
-        graph = with_sizes(self._traced.graph(), self._open, variant.sizes).freezing(plan.frozen)
+        graph, args = self._graph(plan, variant), sample.snapshot.args()
         engine = engines.load(plan.engine, self._config)
-        executable = engine.build(graph, plan, sample.snapshot.args())
+        if plan.sharing.merged_calls > 1:
+            executable: Executable = merged(engine, graph, plan, args, self._traced.original)
+        else:
+            executable = engine.build(graph, plan, args)
         return Entry(variant, executable, is_proven=plan.is_proven)
 
     def verify(self, entry: Entry, sample: Comparison) -> bool:

@@ -20,13 +20,19 @@ from .verify import Wrong
 _MOST_ROUTES = 1024
 
 
+def _stands_in(winner: Entry, other: Entry) -> bool:
+    """False if the winner leaves some calls to the other: lone ones, or those unfit for int8."""
+    is_rougher = winner.variant.precision.is_int8 and not other.variant.precision.is_int8
+    return winner.is_for_crowds == other.is_for_crowds and not is_rougher
+
+
 class Ledger:
     """What has been tried for a target, and what runs its calls now."""
 
     def __init__(self, target: Target, call: Any) -> None:
         self._target, self.history = target, History()
         self.verdicts: dict[Variant, Verdict] = {}
-        # The newest first.
+        # The fastest first.
         self.kept: Route = ()
         self.default = target.default(call, freeze=True)
         # The default runs before anything is verified, so it is compared beside the first build.
@@ -88,7 +94,8 @@ class Ledger:
         self.routes = {}
 
     def champion(self, sizes: Sizes) -> Entry:
-        return (*self.route(sizes), self._target.reference)[0]
+        entries = (x for x in self.route(sizes) if self.history.is_crowded or not x.is_for_crowds)
+        return next(entries, self._target.reference)
 
     def is_kept(self, variant: Variant) -> bool:
         return any(each.variant == variant for each in self.kept)
@@ -116,7 +123,7 @@ class Ledger:
         """Those that the policy may choose from."""
         if self._is_narrowed and not self.is_settled(sizes):
             self._surveyed = None
-        plans = [x for x in self._first_plans if not (x.is_forced and self._has_failed(x))]
+        plans = [x for x in self._first_plans if x.is_capture or not self._has_failed(x)]
         self.builds_at_once = bool(plans)
         survey = self._target.survey
         if not plans and self._surveyed is None:
@@ -168,11 +175,7 @@ class Ledger:
         plan, variant, *_ = trial.build
         if outcome == "kept" and (winner := trial.entry):
             self._plans[variant], winner.is_kept, self.history.unserved = plan, True, Tally()
-            # A build for exact sizes is faster than one for open sizes, so it stays in front.
-            entries = winner, *self._outlasting(winner)
-            self.kept = tuple(
-                sorted(entries, key=lambda each: not self._is_specialised(each, plan))
-            )
+            self._admit(winner, plan, has_raced="ratios" in known)
         odds = policy.odds_after(outcome, was_unlucky=was_unlucky)
         self._record(variant, outcome, why, odds, build_seconds=trial.build_seconds, **known)
         if self.recall:
@@ -181,20 +184,30 @@ class Ledger:
                 self.recall.save(is_final=False)
             self.recall.release()
 
+    def _admit(self, winner: Entry, plan: Plan, *, has_raced: bool) -> None:
+        """One that was spared its race stays behind those that beat it when they last met."""
+        before = self.verdicts.get(winner.variant)
+        own = before.speed_up if before and not has_raced else None
+        faster = [each for each in self.kept if own and self.speed_up_of(each) > own]
+        rest = winner, *self._outlasting(winner, [x for x in self.kept if x not in faster])
+        # A build for exact sizes is faster than one for open sizes, so it stays in front.
+        self.kept = (*faster, *sorted(rest, key=lambda each: not self._is_specialised(each, plan)))
+
     @staticmethod
     def _is_specialised(entry: Entry, newest: Plan) -> bool:
         return is_exact(entry.variant.sizes) and entry.variant.follows(newest)
 
-    def _outlasting(self, winner: Entry) -> list[Entry]:
+    def _outlasting(self, winner: Entry, beaten: list[Entry]) -> list[Entry]:
         """What a winner beat stays for when its weights change, unless that holds weights too."""
         others = []
-        for entry in self.kept:
+        for entry in beaten:
             sizes = entry.variant.sizes
             is_covered = winner.variant.sizes is None or (
                 sizes is not None and fits(sizes, winner.variant.sizes)
             )
             is_narrower = is_exact(sizes) and sizes != winner.variant.sizes
-            if is_covered and not is_narrower and self._plans[entry.variant].frozen:
+            is_replaced = is_covered and not is_narrower and _stands_in(winner, entry)
+            if is_replaced and self._plans[entry.variant].frozen:
                 self.verdicts[entry.variant] = self.verdicts[entry.variant]._replace(outcome="lost")
             else:
                 others.append(entry)

@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from ..engines.contract import Plan
+from ..engines.contract import ALONE, Plan, Sharing
 from ..memory import Memory, Room
 from ..precision import FP32
 from ..sizes import Pattern, Sizes, fits, is_exact, widened
@@ -19,6 +19,7 @@ _FEWEST_CALLS = 5
 # The policy is asked before each of the first calls, as a Keras loop may be about to pay for much.
 CALLS_WATCHED = _FEWEST_CALLS + 2
 _MOST_EXACT_BUILDS = 8
+_MOST_MERGED_CALLS = 16
 # On a guess, a compile of several seconds may take this share of the run so far, and no more.
 _STAKE = 0.04
 # The part of a build that runs Python, and so cannot yield.
@@ -72,6 +73,8 @@ class Outlook(NamedTuple):
     factors: Mapping[str, float] = {}
     loaded: frozenset[str] = frozenset()
     room: Room = Room()
+    # The plans that need more calls to learn from.
+    unready: frozenset[Plan] = frozenset()
 
 
 class Wait(NamedTuple):
@@ -103,6 +106,18 @@ def trace_of(layers: int, updated_variables: int = 0) -> Plan:
     parts = layers + 4 * updated_variables
     size = 2e6 + 0.3e6 * parts
     return Plan(TRACE, FP32, 0.03 + 0.003 * parts, 1, 0.9, Memory(size, size), is_capture=True)
+
+
+def for_crowds(plans: Sequence[Plan], callers: int, most_streams: int) -> Iterator[Plan]:
+    """The same builds for so many callers at once. Rounding up spares a build for each new one."""
+    callers = 1 << (callers - 1).bit_length()
+    for plan in (x._replace(is_forced=False, chance=0.8 * x.chance, share=0.25) for x in plans):
+        if plan.takes_streams and (streams := min(callers, most_streams)) > 1:
+            yield plan._replace(sharing=Sharing(streams=streams))
+        # Of two callers, one runs and the other finds nobody to wait with.
+        if plan.takes_merged_calls and callers > 2:
+            sharing = Sharing(merged_calls=min(callers, _MOST_MERGED_CALLS))
+            yield plan._replace(sharing=sharing, takes_open_sizes=False, seconds=2 * plan.seconds)
 
 
 def chunking_pays(batches: int, layers: int, patience: float) -> bool:
@@ -141,7 +156,7 @@ def _next_variant(
             return variant
     has_room = sum(is_exact(each.sizes) for each in own) < _MOST_EXACT_BUILDS
     for pattern in _patterns(plan, history, sizes, is_covered=is_covered):
-        before = own.get(variant := Variant(plan.engine, plan.precision, pattern))
+        before = own.get(variant := Variant(plan.engine, plan.precision, pattern, plan.sharing))
         if not before.is_final if before else has_room or not is_exact(pattern):
             return variant
     return None
@@ -190,8 +205,16 @@ def _earned(history: History, variant: Variant, since: float, *, is_served: bool
         found.calls, found.seconds = history.calls, history.seconds
     if not is_served and not is_exact(variant.sizes):
         found.calls, found.seconds = history.unserved.calls, history.unserved.seconds
+    if variant.sharing != ALONE:
+        found.calls = min(found.calls, history.overlapping.calls)
+        found.seconds = min(found.seconds, history.overlapping.seconds)
     found.seconds = min(found.seconds, history.seconds - since)
     return found
+
+
+def _was_weighed(plan: Plan) -> bool:
+    """By an earlier run, which may have met no crowd, or ended before it could calibrate."""
+    return plan.engine != SURVEY and plan.sharing == ALONE and not plan.precision.is_int8
 
 
 def _options(
@@ -205,15 +228,21 @@ def _options(
     serving = [
         x for x, found in verdicts.items() if found.outcome == "kept" and fits(sizes, x.sizes)
     ]
-    rivalry = 1.0
+    rivalry: dict[Sharing, float] = {}
     for plan in plans:
+        if plan.sharing != ALONE and not history.is_crowded:
+            continue
         own = {each: verdict for each, verdict in verdicts.items() if each.follows(plan)}
         is_covered = any(each in own for each in serving)
-        chance = plan.chance * rivalry * math.prod(verdict.odds for verdict in own.values())
+        odds = math.prod(verdict.odds for verdict in own.values())
+        chance = plan.chance * rivalry.get(plan.sharing, 1) * odds
         if is_covered and plan.takes_exact_sizes:
-            rivalry = _CHANCE_AFTER_A_WIN
+            rivalry[plan.sharing] = _CHANCE_AFTER_A_WIN
         variant = _next_variant(plan, history, own, sizes, is_covered=is_covered)
         if variant is None or (plan.is_forced and serving and not is_covered):
+            continue
+        if plan in outlook.unready:
+            yield SHORTEST_PAUSE + outlook.patience * LONGEST_PAUSE / 4, Build(plan, variant)
             continue
         if plan.is_forced and not serving and all(each.is_final for each in own.values()):
             yield 0, Build(plan, variant, at_once=True)
@@ -225,7 +254,7 @@ def _options(
             )
         if before and before.outcome == "remembered":
             chance, share = 1, max(1 - 1 / (before.speed_up or 1), 0) or plan.share
-        elif outlook.is_settled and not (before and before.speed_up) and plan.engine != SURVEY:
+        elif outlook.is_settled and not (before and before.speed_up) and _was_weighed(plan):
             continue
         if outlook.untimed or not chance * share:
             continue

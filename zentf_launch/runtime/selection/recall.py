@@ -12,15 +12,15 @@ from typing import Any, NamedTuple
 
 from ...store import Entry, digest
 from .. import keys
+from ..engines.contract import Sharing
 from ..events import log
 from ..interrupts import contained
-from ..precision import BF16, FP32
+from ..precision import BY_NAME
 from ..state import runtime
 from . import policy
 from .verdicts import History, Variant, Verdict
 
 _KIND = "verdicts"
-_PRECISIONS = {each.name: each for each in (FP32, BF16)}
 _MOST_PROGRAMS, _MOST_PENDING = 8, 2000
 # A trace is dropped and made again as the program edits its model, but it did pay.
 _STORED_AS = {"kept": "kept", "expired": "kept", "lost": "lost", "wrong": "lost", "refused": "lost"}
@@ -48,6 +48,7 @@ def _stored(verdict: Verdict) -> dict[str, Any]:
         "engine": variant.engine,
         "precision": variant.precision.name,
         "sizes": variant.sizes,
+        "sharing": variant.sharing,
         "outcome": _STORED_AS.get(verdict.outcome, "postponed"),
         "ratios": verdict.ratios,
         "speed_up": verdict.speed_up,
@@ -57,9 +58,8 @@ def _stored(verdict: Verdict) -> dict[str, Any]:
 
 def _verdict(stored: dict[str, Any]) -> Verdict:
     sizes = stored["sizes"] and tuple(map(tuple, stored["sizes"]))
-    variant = Variant(
-        stored["engine"], _PRECISIONS[stored["precision"]], () if sizes == [] else sizes
-    )
+    precision, sharing = BY_NAME[stored["precision"]], Sharing(*stored["sharing"])
+    variant = Variant(stored["engine"], precision, () if sizes == [] else sizes, sharing)
     outcome: Any = {"kept": "remembered", "lost": "lost"}.get(stored["outcome"], "postponed")
     known = {name: stored[name] for name in ("speed_up", "build_seconds")}
     odds = policy.odds_after(outcome, was_unlucky=outcome == "postponed")

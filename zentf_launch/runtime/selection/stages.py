@@ -1,6 +1,7 @@
 """Chooses how much a traced function may be touched, and starts its controller."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
@@ -21,7 +22,13 @@ from .function import FunctionTarget
 Run = Callable[[Sequence[Any]], list[Any]]
 # Cutting a function costs one or two more calls of about this many small ops each.
 _SMALLEST_BODY = 40
-_SEPARABLE = (*effects.STATE_ELSEWHERE, "Random", "TruncatedNormal", "Multinomial")
+_SEPARABLE = (
+    *effects.STATE_ELSEWHERE,
+    "Random",
+    "TruncatedNormal",
+    "Multinomial",
+    "ReadVariableOp",
+)
 
 
 @cache
@@ -30,6 +37,8 @@ def cpu_only() -> bool:
 
 
 def _controller(traced: Traced, args: Sequence[Any], config: Config, outcome: Outcome) -> Run:
+    if not effects.is_pure(traced.ops):
+        config = replace(config, int8_tolerance=None)
     engines = lineup(config)
     if obstacle := effects.unrepeatable(traced.ops):
         outcome.note("refused", f"not compiled: {obstacle} keeps state or a random stream")
@@ -37,7 +46,12 @@ def _controller(traced: Traced, args: Sequence[Any], config: Config, outcome: Ou
     elif not set(traced.written) <= traced.variables.keys() or traced.original.context.is_async():
         outcome.note("refused", "not compiled: its calls cannot be repeated for a comparison")
         engines = Lineup(engines.defaults)
-    return Controller(FunctionTarget(traced, engines, config, outcome), args)
+    if not config.int8_tolerance:
+        return Controller(FunctionTarget(traced, engines, config, outcome), args)
+    from ..int8.target import Int8Target
+
+    target = Int8Target(traced, engines, config, outcome)
+    return target.sampling(Controller(target, args))
 
 
 def _only_reads_one_batch(graph: Graph) -> bool:
@@ -52,6 +66,9 @@ def _in_stages(traced: Traced, config: Config, outcome: Outcome) -> Run | None:
     graph = traced.graph()
 
     def obstacle(node: Node) -> str | None:
+        # An int8 build must write nothing, so Keras's count of batches is kept apart too.
+        if config.int8_tolerance and any(name in graph.written for name, _ in node.inputs):
+            return node.op
         return effects.unrepeatable(graph.op_types([node])) if node.stateful else None
 
     fixed = {name: op for name, node in graph.nodes.items() if (op := obstacle(node))}
@@ -96,14 +113,23 @@ def _in_stages(traced: Traced, config: Config, outcome: Outcome) -> Run | None:
     return to_the_end if is_repeatable else whole
 
 
+def _is_inference(traced: Traced) -> bool:
+    """It takes no gradient, and writes nothing but integers, such as counters and seeds."""
+    written = (traced.variables[at] for at in traced.written if at in traced.variables)
+    if analysis.HEAVY.isdisjoint(traced.ops) or not all(x.dtype.is_integer for x in written):
+        return False
+    return not analysis.takes_gradients(traced.graph())
+
+
 def start(traced: Traced, args: Sequence[Any], config: Config, outcome: Outcome) -> Run:
     if traced.compiled_by_program or not cpu_only():
         why = "the program compiles it" if cpu_only() else "there is a GPU"
         outcome.note("refused", f"not compiled: {why}")
         return traced.original
+    if config.int8_tolerance and not _is_inference(traced):
+        config = replace(config, int8_tolerance=None)
     has_engines = config.jit != "off" or config.engine != "tensorflow"
     worth_cutting = has_engines and not analysis.HEAVY.isdisjoint(traced.ops)
-    staged = (
-        worth_cutting and effects.unrepeatable(traced.ops) and _in_stages(traced, config, outcome)
-    )
+    has_fixed_part = effects.unrepeatable(traced.ops) or (config.int8_tolerance and traced.written)
+    staged = worth_cutting and has_fixed_part and _in_stages(traced, config, outcome)
     return staged or _controller(traced, args, config, outcome)

@@ -48,6 +48,9 @@ class Target(Protocol):
     def plans(self, call: Any, call_seconds: float, only: Collection[str] | None) -> list[Plan]:
         """Of all engines, or only of those that are named."""
 
+    def is_ready(self, plan: Plan, call: Any) -> bool:
+        """False while a build of the plan needs more calls to learn from."""
+
     def guards(self, plan: Plan, call: Any) -> Sequence[Guard]:
         """What a build of the plan would assume, as far as that is known before it is made."""
 

@@ -3,12 +3,13 @@
 import math
 from typing import Literal, NamedTuple
 
-from ..engines.contract import Plan
+from ..engines.contract import ALONE, Plan, Sharing
 from ..precision import Precision
 from ..sizes import Pattern, Sizes, widened
 
 # Ever-changing sizes must not fill the memory.
 _MOST_SIZES = 2048
+_CALLS_OF_A_CROWD = 3
 
 
 class Variant(NamedTuple):
@@ -17,12 +18,15 @@ class Variant(NamedTuple):
     engine: str
     precision: Precision
     sizes: Pattern = None
+    sharing: Sharing = ALONE
 
     def __str__(self) -> str:
-        return self.engine + (f" in {self.precision.name}" if self.precision.is_lowered else "")
+        name = self.engine + (f" in {self.precision.name}" if self.precision.is_lowered else "")
+        return name if self.sharing == ALONE else f"{name} with {self.sharing}"
 
     def follows(self, plan: Plan) -> bool:
-        return (self.engine, self.precision) == (plan.engine, plan.precision)
+        ours = self.engine, self.precision, self.sharing
+        return ours == (plan.engine, plan.precision, plan.sharing)
 
 
 Outcome = Literal[
@@ -75,6 +79,16 @@ class History:
         self.unaided = Tally()
         # For a plan that freezes weights, the run time at which they were last seen to change.
         self.stable_since: dict[Plan, float] = {}
+        # Those that ran beside others, the most at once, and the number of the last such call.
+        self.overlapping, self.most_callers, self._last_overlap = Tally(), 1, -_CALLS_OF_A_CROWD
+
+    @property
+    def is_crowded(self) -> bool:
+        """Whether calls have overlapped just now, and so the next is likely to."""
+        return self.calls - self._last_overlap < _CALLS_OF_A_CROWD
+
+    def note_overlap(self, callers: int) -> None:
+        self.most_callers, self._last_overlap = max(self.most_callers, callers), self.calls
 
     def add(self, sizes: Sizes, seconds: float, is_served: bool) -> None:
         if (tally := self.by_sizes.get(sizes)) is None:
@@ -91,6 +105,9 @@ class History:
         self.seconds += seconds
         tally.calls += 1
         tally.seconds += seconds
+        if self.is_crowded:
+            self.overlapping.calls += 1
+            self.overlapping.seconds += seconds
         if not is_served:
             for tally in (self.unserved, self.unaided):
                 tally.calls += 1

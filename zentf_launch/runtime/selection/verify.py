@@ -86,7 +86,7 @@ def _largest(array: Any) -> float:
     return float(np.abs(array).max(initial=0, where=np.isfinite(array)))
 
 
-def _finite_parts(found: Any, wanted: Any, label_tolerance: float) -> tuple[Any, Any] | None:
+def finite_parts(found: Any, wanted: Any, label_tolerance: float) -> tuple[Any, Any] | None:
     """As arrays, with zero for what is not finite. None for integers, which are compared here."""
     if found.dtype != wanted.dtype or found.shape != wanted.shape:
         raise Wrong("its answer differs in shape or type")
@@ -111,7 +111,7 @@ def compare_results(found: Sequence[Any], wanted: Sequence[Any], precision: Prec
     with np.errstate(all="ignore"):
         floor = _FLOOR_OF_RESULTS * min(1, max((_largest(_array(x)) for x in wanted), default=0))
         for ours, theirs in zip(found, wanted, strict=True):
-            if parts := _finite_parts(ours, theirs, precision.label_tolerance):
+            if parts := finite_parts(ours, theirs, precision.label_tolerance):
                 scale = 1 if precision.is_lowered else _TOLERANCE_SCALES.get(theirs.dtype, 1)
                 error = _largest(parts[0] - parts[1]) / max(_largest(parts[1]), floor, 1e-30)
                 if error > scale * precision.tolerance:
@@ -144,7 +144,7 @@ def compare_updates(
         sizes = [_size(_update(*pair)) for pair in zip(before, wanted, strict=True)]
         floor = _FLOOR_OF_UPDATES * statistics.median_low([x for x in sizes if x] or [0])
         for at, (ours, theirs) in enumerate(zip(found, wanted, strict=True)):
-            if not (parts := _finite_parts(ours, theirs, 0)):
+            if not (parts := finite_parts(ours, theirs, 0)):
                 continue
             rounding = _EPSILONS.get(theirs.dtype, 2**-23) * _size(parts[1])
             allowed = precision.update_tolerance * sizes[at] + rounding + floor
@@ -178,6 +178,10 @@ class Comparison:
             return self._run_reference() if self.outputs is None else (self.outputs, [], [])
         except tf.errors.OpError:
             return None, None, None
+
+    def wanted(self) -> Any:
+        """The reference's results, or None if it raised an error."""
+        return self._wanted[0]
 
     def _noise(self, precision: Precision) -> list[float]:
         """An optimizer divides a gradient by its own size, so one that should be zero is random."""

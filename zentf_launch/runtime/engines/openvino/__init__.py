@@ -9,14 +9,14 @@ from ... import compat
 from ...events import NOT_INSTALLED
 from ...graph import analysis, costs, split
 from ...graph.editable import Graph
-from ...interrupts import raise_if_interrupt
 from ...memory import Memory
-from ...precision import Precision
+from ...precision import INT8, Precision
 from ...threads import compute_threads
-from ..contract import Executable, Plan, Refusal, Request
+from ..contract import Executable, Plan, Quantiser, Refusal, Request
 from ..partial import PartialEngine, main_obstacle
-from . import library, lowering, vetting
+from . import int8, library, lowering, vetting
 from .executable import Compiled, is_narrow
+from .quantising import OpenVinoQuantiser
 
 _TINY_WORK = 300_000
 # Its libraries, and the stacks of its threads.
@@ -51,7 +51,7 @@ class OpenVino(PartialEngine):
             for name, arg in zip(graph.args, args, strict=False)
             if arg.dtype in (tf.int32, tf.int64) and not is_narrow(compat.array_of(arg))
         ]
-        obstacles = vetting.obstacles(graph, wide, precision.is_lowered)
+        obstacles = vetting.obstacles(graph, wide, precision.is_bf16)
         work = analysis.work(graph)
         body = split.heaviest_body(graph, graph.nodes.keys() - obstacles.keys(), work)
         heavy = [node.name for node in graph.find(*analysis.HEAVY) if node.name in body]
@@ -66,6 +66,12 @@ class OpenVino(PartialEngine):
             raise Refusal(main_obstacle(graph, obstacles) if obstacles else "little would gain")
         return body
 
+    def plan(self, graph: Graph, request: Request) -> Plan | Refusal:
+        plan = super().plan(graph, request)
+        if isinstance(plan, Refusal) or not request.precision.is_int8:
+            return plan
+        return int8.offer(graph.freezing(plan.frozen), plan, request, self._config)
+
     def offer(self, graph: Graph, request: Request) -> Plan:
         weights = costs.bytes_of(graph, graph.frozen)
         size = 1.1 * weights + _BYTES_FOR_EACH_NODE * len(graph.nodes)
@@ -79,13 +85,17 @@ class OpenVino(PartialEngine):
             first_memory=_FIRST_MEMORY,
             frozen=frozenset(graph.frozen),
             seconds_for_open_sizes=0.002,
+            takes_streams=True,
+            takes_merged_calls=not request.precision.is_int8,
         )
 
-    def _settings(self, body: Graph, precision: Precision) -> dict[str, Any]:
+    def _settings(self, body: Graph, plan: Plan) -> dict[str, Any]:
+        threads, streams = 1 if _is_tiny(body) else compute_threads(), plan.sharing.streams
         convolves = body.find(*analysis.CONVOLUTIONS)
         settings = {
             "PERFORMANCE_HINT": "LATENCY",
-            "INFERENCE_NUM_THREADS": 1 if _is_tiny(body) else compute_threads(),
+            "INFERENCE_NUM_THREADS": max(threads, streams),
+            "NUM_STREAMS": streams,
             "ENABLE_HYPER_THREADING": True,
             # Pinned, every process would start on the same core.
             "ENABLE_CPU_PINNING": False,
@@ -94,21 +104,27 @@ class OpenVino(PartialEngine):
             if convolves
             else _KERNELS_KEPT,
         }
-        if precision.is_lowered:
+        if plan.precision.is_bf16:
             return settings | {"INFERENCE_PRECISION_HINT": "bf16"}
         return settings | {"INFERENCE_PRECISION_HINT": "f32", "EXECUTION_MODE_HINT": "ACCURACY"}
 
-    def build_body(self, body: Graph, precision: Precision, args: Sequence[Any]) -> Executable:
-        try:
-            settings = self._settings(body, precision)
+    def build_body(self, body: Graph, plan: Plan, args: Sequence[Any]) -> Executable:
+        settings = self._settings(body, plan)
+        with library.errors_as_refusals():
             compiled = Compiled(body.name, lowering.lowered(body, args), settings)
-        except library.errors() as error:
-            raise_if_interrupt(error)
-            raise Refusal(" ".join(str(error).split())[-200:]) from None
         used = compiled.compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()
-        if precision.is_lowered and used != precision.name:
-            raise Refusal(f"it has no {precision.name} for this CPU")
+        if plan.precision.is_bf16 and used != plan.precision.name:
+            raise Refusal("it has no bf16 for this CPU")
         return compiled
+
+    def quantiser(self, body: Graph, plan: Plan, args: Sequence[Any]) -> Quantiser:
+        settings, has_activations = self._settings(body, plan), plan.precision == INT8
+        names = int8.layer_names(body)
+        int8.einsums_as_matmuls(body)
+        with library.errors_as_refusals():
+            model = lowering.lowered(body, args)
+        saturates = has_activations and not self._config.fast_int8
+        return OpenVinoQuantiser(body.name, model, names, settings, has_activations, saturates)
 
 
 ENGINE = OpenVino

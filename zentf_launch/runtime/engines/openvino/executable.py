@@ -46,7 +46,7 @@ class Compiled:
 
     def __init__(self, name: str, model: Model, settings: dict[str, Any]) -> None:
         self._name, self._takes, self._failures = name, model.takes, model.failures
-        self._weights = model.weights
+        self._weights, self._has_streams = model.weights, settings["NUM_STREAMS"] > 1
         self.compiled = library.core().compile_model(model.model, "CPU", settings)
         self._idle = [_Request(self.compiled)]
         library.keep_from_child(self)
@@ -66,8 +66,14 @@ class Compiled:
             if kind == "f" and not _is_bounded(value):
                 return BOUNDED.failure
             own.arrays[at][...] = value
-        # These are views of memory that the next call overwrites.
-        arrays = list(own.request.infer({}, True, False).values())
+        # The results are views of memory that the next call overwrites.
+        if self._has_streams:
+            # `infer` ties a thread to one stream, even while that is busy and another is idle.
+            own.request.start_async({}, None)
+            own.request.wait()
+            arrays = [tensor.data for tensor in own.request.output_tensors]
+        else:
+            arrays = list(own.request.infer({}, True, False).values())
         if self._failures and not all((passed := arrays.pop()).tolist()):
             return self._failures[int(passed.argmin())]
         return list(map(tensor_of, arrays))

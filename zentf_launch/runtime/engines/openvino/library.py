@@ -3,6 +3,7 @@
 The Python package around that module is never imported: it sends telemetry.
 """
 
+import contextlib
 import ctypes
 import importlib.machinery
 import importlib.util
@@ -10,11 +11,14 @@ import os
 import sys
 import tempfile
 import weakref
+from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
 from ... import exits
+from ...interrupts import raise_if_interrupt
 from ...state import runtime
+from ..contract import Refusal
 
 _MODULE = "openvino._pyopenvino"
 # Whatever holds OpenVINO's threads.
@@ -53,6 +57,28 @@ def is_installed() -> bool:
     return _spec() is not None
 
 
+def _folders_of_dlls() -> list[str]:
+    """Windows looks only where it is told to: in pip's folder, conda's, or the installer's."""
+    package = os.path.dirname(_spec().origin)
+    folders = [os.path.join(package, "libs"), os.path.join(sys.prefix, "Library", "bin")]
+    folders += os.environ.get("OPENVINO_LIB_PATHS", "").split(";")
+    return [os.path.abspath(each) for each in folders if os.path.isdir(each)]
+
+
+def _never_bind_to_a_node() -> None:
+    """Even with pinning off, OpenVINO moves each caller to the NUMA node on which a build ran.
+
+    It does so through TBB's copy of hwloc, which binds nothing if it takes the topology for another
+    machine's. TBB reads that once, here. Python's lock is held, so no child inherits the variable.
+    """
+    name = "HWLOC_THISSYSTEM"
+    with contextlib.suppress(OSError, AttributeError):  # This build has no TBB, or another one.
+        count_nodes = ctypes.PyDLL("libtbb.so.12")["_ZN3tbb6detail2r115numa_node_countEv"]
+        os.putenv(name, "0")
+        count_nodes()
+        os.putenv(name, os.environ[name]) if name in os.environ else os.unsetenv(name)
+
+
 def _abandon_after_fork() -> None:
     """The child has none of OpenVINO's threads, and every destructor would wait for them."""
     global forked
@@ -67,9 +93,13 @@ def module() -> Any:
     runtime.after_fork["openvino"] = _abandon_after_fork
     if "openvino" in sys.modules:
         return importlib.import_module(_MODULE)
+    for folder in _folders_of_dlls() if sys.platform == "win32" else ():
+        os.add_dll_directory(folder)  # type: ignore[attr-defined]
     loaded = importlib.util.module_from_spec(_spec())
     _spec().loader.exec_module(loaded)
     ours = {name: sys.modules.pop(name) for name in list(sys.modules) if name.startswith(_MODULE)}
+    if runtime.config.has_numa_nodes and sys.platform == "linux":
+        _never_bind_to_a_node()
     sys.meta_path.insert(0, _Handover(_spec(), ours | {_MODULE: loaded}))
     return loaded
 
@@ -79,15 +109,21 @@ def core() -> Any:
     return keep_from_child(module().Core())
 
 
-def errors() -> tuple[type[Exception], ...]:
-    """What it raises for a graph that it cannot take."""
-    kinds = (
-        "OpConversionFailure",
-        "OpValidationFailure",
-        "GeneralFailure",
-        "NotImplementedFailure",
-    )
-    return RuntimeError, *(getattr(module(), kind) for kind in kinds)
+@cache
+def factory() -> Any:
+    return module().NodeFactory("opset13")
+
+
+@contextlib.contextmanager
+def errors_as_refusals() -> Iterator[None]:
+    """For what it raises when it cannot take a graph."""
+    kinds = "OpConversionFailure OpValidationFailure GeneralFailure NotImplementedFailure"
+    errors: Any = RuntimeError, *(getattr(module(), kind) for kind in kinds.split())
+    try:
+        yield
+    except errors as error:
+        raise_if_interrupt(error)
+        raise Refusal(" ".join(str(error).split())[-200:]) from None
 
 
 def keep_from_child(user: Any) -> Any:

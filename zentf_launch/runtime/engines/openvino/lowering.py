@@ -134,6 +134,7 @@ def lowered(graph: Graph, args: Sequence[Any]) -> Model:
     }
     for name in weights.keys() & parameters.keys():
         constant = openvino.op.Constant(weights[name], shared_memory=weights[name].ndim > 0)
+        constant.set_friendly_name(name)
         for consumer in parameters[name].output(0).get_target_inputs():
             consumer.replace_source_output(constant.output(0))
     named = {name: each for each in model.get_results() for name in each.output(0).get_names()}

@@ -116,8 +116,8 @@ class Xla(PartialEngine):
             can_yield=True,
         )
 
-    def build_body(self, body: Graph, precision: Precision, args: Sequence[Any]) -> Executable:
-        return _Compiled(body, args, precision.is_lowered)
+    def build_body(self, body: Graph, plan: Plan, args: Sequence[Any]) -> Executable:
+        return _Compiled(body, args, plan.precision.is_bf16)
 
 
 ENGINE = Xla

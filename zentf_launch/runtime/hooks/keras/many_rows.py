@@ -12,7 +12,7 @@ from ... import compat
 from ...config import Config
 from ...feeding.chunks import Chunked, chunked_for
 from ...interrupts import contained
-from ...state import runtime
+from ...state import exact_results, runtime
 from .loops import is_in_memory, is_usual
 
 # Fewer are not worth a look.
@@ -38,7 +38,8 @@ def _in_chunks(
     chunked: Chunked = chunked_for(model.predict_function, x)
     if not chunked.is_ready(model, x, count, batch):
         return None
-    first = predict(model, tf.nest.map_structure(lambda each: each[:batch], x), batch, verbose=0)
+    with exact_results():
+        first = predict(model, tf.nest.map_structure(lambda y: y[:batch], x), batch, verbose=0)
     steps, bars = -(-count // batch), list[Any]()
 
     def advance(done: int) -> None:
