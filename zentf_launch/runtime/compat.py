@@ -41,6 +41,8 @@ _NAMES = {
     "tell_watchers": _TF + "pywrap_tfe:TFE_Py_VariableWatcherVariableAccessed",
     "resume_tapes": _TF + "pywrap_tfe:TFE_Py_TapeSetRestartOnThread",
     "pause_tapes": _TF + "pywrap_tfe:TFE_Py_TapeSetStopOnThread",
+    "tape_gradients": _TF + "eager.imperative_grad:imperative_grad",
+    "is_variable": _TF + "ops.resource_variable_ops:is_resource_variable",
     "uid": _TF + "framework.ops:uid",
     "FuncGraph": _TF + "framework.func_graph:FuncGraph",
     "context": _TF + "eager.context",
@@ -186,6 +188,18 @@ def function_of_graph(graph: Any) -> Any:
     types = graph.function_captures.capture_types
     kind = __getattr__("function_type_of")(((), {}), graph.structured_outputs, types)
     return __getattr__("ConcreteFunction").from_func_graph(graph, kind, attrs={})
+
+
+def has_stopped(tape: Any) -> bool:
+    """Whether it has recorded, is not recording now, and has not been used up."""
+    return not tape._recording and tape._tape is not None
+
+
+def gradients_from(tape: Any, target: Any, handles: list[Any], variables: list[Any]) -> list[Any]:
+    found = globals()["tape_gradients"](tape._tape, [target], handles, sources_raw=variables)
+    if not tape._persistent:
+        tape._watched_variables, tape._tape = tape._tape.watched_variables(), None
+    return list(found)
 
 
 def keep_unfused(op: Any) -> None:

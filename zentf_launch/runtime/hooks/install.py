@@ -62,6 +62,8 @@ class Installer:
         elif config.plugin_active:
             # Without the repairs, the plugin would stop programs that plain TensorFlow runs.
             tf.config.optimizer.set_experimental_options({"use_plugin_optimizers": False})
+        if config.trace_models != "off":
+            self._install("tapes")
         if rewrites:
             self._install("eager")
             self._install("sessions")

@@ -1,0 +1,44 @@
+"""Shortens the usual `tape.gradient(loss, variables)`.
+
+TensorFlow's own takes both lists apart several times, which is a tenth of a small traced step.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from ...patching import Patch
+from .. import compat
+from ..config import Config
+from ..state import here, runtime
+
+
+def _shortened(original: Callable[..., Any]) -> Callable[..., Any]:
+    # The classes whose objects have been seen to be variables.
+    known: set[type] = set()
+
+    def are_variables(sources: list[Any]) -> bool:
+        if not known.issuperset(map(type, sources)):
+            known.update(type(each) for each in sources if compat.is_variable(each))
+        return bool(sources) and known.issuperset(map(type, sources))
+
+    @functools.wraps(original)
+    def gradient(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if len(args) == 2 and not kwargs and runtime.is_on and not here.plain:
+            target, sources = args
+            is_usual = type(target) is compat.EagerTensor and type(sources) is list
+            if is_usual and compat.has_stopped(self) and are_variables(sources):
+                handles = [each.handle for each in sources]
+                if all(type(x) is compat.EagerTensor and not x.is_packed for x in handles):
+                    return compat.gradients_from(self, target, handles, sources)
+        return original(self, *args, **kwargs)
+
+    return gradient
+
+
+def patches(config: Config) -> list[Patch]:
+    compat.require("is_variable", "tape_gradients")
+    compat.has_stopped(tf.GradientTape())
+    return [Patch(tf.GradientTape, "gradient", _shortened)]
