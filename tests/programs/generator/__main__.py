@@ -5,13 +5,14 @@ Each difference is shrunk to a small program, which `--replay` runs again.
 
 import argparse
 import collections
+import itertools
 import json
 import os
 import subprocess
 import sys
 import time
 
-from sabotage import FIXES
+from sabotage import FAULTS, could_show
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--seconds", type=float, default=60)
@@ -19,7 +20,7 @@ parser.add_argument("--programs", type=int, default=10**9, help="stop after this
 parser.add_argument("--seed", type=int, default=0, help="of the first program")
 parser.add_argument("--kinds", help="only these kinds of program, with commas between")
 parser.add_argument("--replay", metavar="JSON", help="a program that was printed")
-parser.add_argument("--without", choices=FIXES, help="take a fix out, and stop at its first fault")
+parser.add_argument("--without", choices=FAULTS, help="take its fix out, and stop once it is found")
 parser.add_argument("--child", action="store_true", help=argparse.SUPPRESS)
 options = parser.parse_args()
 # TensorFlow never gives back all of a program's memory.
@@ -31,22 +32,26 @@ def in_child():
     from writing import program_for
 
     if options.without:
-        FIXES[options.without]()
+        FAULTS[options.without][0]()
     if options.replay:
         print("fault:" if (found := difference(json.loads(options.replay))[0]) else "same", found)
         return
     end = time.monotonic() + options.seconds
-    for seed in range(
-        options.seed, options.seed + min(options.programs, PROGRAMS_FOR_EACH_PROCESS)
-    ):
+    kinds, last = options.kinds and options.kinds.split(","), options.seed + options.programs
+    programs = (program_for(seed, kinds) for seed in range(options.seed, last))
+    fitting = (
+        each for each in programs if not options.without or could_show(options.without, each)
+    )
+    for program in itertools.islice(fitting, PROGRAMS_FOR_EACH_PROCESS):
         if time.monotonic() > end:
             break
-        print("seed", seed, flush=True)
-        program = program_for(seed, options.kinds and options.kinds.split(","))
+        print("seed", seed := program["seed"], flush=True)
         found, paths = difference(program)
         print("paths", json.dumps(paths), flush=True)
-        if found:
-            program = shrunk(program)
+        if not found:
+            continue
+        program = shrunk(program)
+        if not options.without or could_show(options.without, program):
             print(f"fault: seed {seed}: {difference(program)[0] or found}: {json.dumps(program)}")
             if options.without:
                 break

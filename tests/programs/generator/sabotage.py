@@ -1,6 +1,8 @@
 """Takes single fixes out of the runtime, to show that the generator finds what they mend."""
 
 import importlib
+import json
+import re
 
 
 def _module(name):
@@ -39,9 +41,18 @@ def _logits():
     attached.gather = masks_alone
 
 
-FIXES = {
-    "size-checks": _size_checks,
-    "size-readers": _size_readers,
-    "static-steps": _static_steps,
-    "logits": _logits,
+# For each fault: what takes its fix out, and a pattern for the programs that can show it.
+FAULTS = {
+    "open_sizes": (_size_readers, r'"eager".*"CenterCrop"'),
+    "pad_then_same": (
+        _size_checks,
+        r'"function".*"openvino".*"pad[^"]*", [^]]*], \["(same|average)"',
+    ),
+    "short_sequence": (_size_checks, r'"openvino".*"(step|window|backwards|middle)"'),
+    "output_losses": (_static_steps, r'"loops".*"keras".*"heads": \["\w+", .*"(evaluate|fit)"'),
+    "lost_logits": (_logits, r'"eager".*"heads": \[[^]]*"s(oftmax|igmoid)"'),
 }
+
+
+def could_show(fault, program):
+    return re.search(FAULTS[fault][1], json.dumps(program))
