@@ -19,8 +19,12 @@ TITLES = {
 }
 COLUMNS = TITLES | {
     "amp": "`--amp`",
+    "int8": "`--int8`",
     "tensorflow": "`--engine tensorflow`",
     "openvino-bf16": "Ported, in bf16",
+    "nncf": "Ported with NNCF",
+    "nncf-weights": "The same, weights only",
+    "expert": "In a `tf.function`",
 }
 COLOURS = dict(zip(TITLES, ("#9aa0a6", "#d98e2b", "#1a6fd4", "#5c9e6f"), strict=True))
 Cases = dict[str, dict[str, Any]]
