@@ -3,12 +3,13 @@
 A table stands between `<!-- NAME -->` and `<!-- end -->`, and comes from NAME.json.
 """
 
-import html
 import json
 import re
 import statistics
 from pathlib import Path
 from typing import Any
+
+from zentf_launch.bench.chart import bars
 
 DOCS = Path(__file__).parent.parent / "docs"
 TITLES = {
@@ -26,7 +27,7 @@ COLUMNS = TITLES | {
     "nncf-weights": "The same, weights only",
     "expert": "In a `tf.function`",
 }
-COLOURS = dict(zip(TITLES, ("#9aa0a6", "#d98e2b", "#1a6fd4", "#5c9e6f"), strict=True))
+COLOURS = dict(zip(TITLES.values(), ("#9aa0a6", "#d98e2b", "#1a6fd4", "#5c9e6f"), strict=True))
 Cases = dict[str, dict[str, Any]]
 
 
@@ -74,33 +75,17 @@ def table(name: str) -> str:
 
 def chart(name: str) -> str:
     caption, cases = read(name)
-    cases = {case: rows for case, rows in cases.items() if rows["plain"]["batch"] == 1}
-    longest = max(row["ratio"] or 0 for rows in cases.values() for row in rows.values())
 
-    def text(x: float, y: float, words: str, anchor: str = "start") -> str:
-        return f'<text x="{x:.0f}" y="{y}" text-anchor="{anchor}">{html.escape(words)}</text>'
+    def result(row: dict[str, Any]) -> float | str:
+        failed = "wrong once weights change" if row["status"] == "wrong" else row["status"]
+        return row["ratio"] or f"{TITLES[row['contender']]}: {failed}"
 
-    def bar(x: float, y: float, width: float, contender: str) -> str:
-        return (
-            f'<rect x="{x}" y="{y}" width="{width:.0f}" height="11" fill="{COLOURS[contender]}"/>'
-        )
-
-    parts, y = [text(10, 20, f"Speed over plain TensorFlow. {caption}")], 58
-    for at, (contender, title) in enumerate(TITLES.items()):
-        parts += [bar(150 + 135 * at, 32, 11, contender), text(166 + 135 * at, 42, title)]
-    for case, rows in cases.items():
-        parts.append(text(142, y + 29, case, "end"))
-        for contender in TITLES:
-            row = rows[contender]
-            width = 500 * (row["ratio"] or 0) / longest
-            failed = "wrong once weights change" if row["status"] == "wrong" else row["status"]
-            label = f"{row['ratio']:.1f}" if row["ratio"] else f"{TITLES[contender]}: {failed}"
-            parts += [bar(150, y, width, contender), text(154 + width, y + 10, label)]
-            y += 13
-        y += 10
-    head = f'viewBox="0 0 720 {y}" font-family="sans-serif" font-size="12"'
-    body = "\n".join(['<rect width="100%" height="100%" fill="white"/>', *parts])
-    return f'<svg xmlns="http://www.w3.org/2000/svg" {head}>\n{body}\n</svg>\n'
+    groups = {
+        case: [result(rows[each]) for each in TITLES]
+        for case, rows in cases.items()
+        if rows["plain"]["batch"] == 1
+    }
+    return bars(f"Speed over plain TensorFlow. {caption}", COLOURS, groups)
 
 
 def with_tables(page: str) -> str:

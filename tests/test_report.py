@@ -12,8 +12,9 @@ from support import run
 import zentf_launch
 from zentf_launch.runtime.config import Config
 from zentf_launch.runtime.events import NOT_INSTALLED
-from zentf_launch.runtime.reporting import usage
+from zentf_launch.runtime.reporting import program, taped, usage
 from zentf_launch.runtime.reporting.findings import report
+from zentf_launch.runtime.reporting.gauge import Gauge
 
 OWN_CALL = """
 import os, signal, sys, time, keras, numpy as np
@@ -116,9 +117,100 @@ def test_a_gain_counts_the_wait_and_the_trace(site):
         site.clock.now += 0.1 if usage.here.plain else seconds
 
     site.count = 0
-    for seconds in [1, 0, 0, 0, 0.1, 0.1, 2, *[0.01] * 80]:
+    for seconds in [1, *[0.1] * 4, 0, 0, 0, 2, *[0.01] * 80]:
         site.run(call, seconds, shapes=())
-    assert site.speed_up() == pytest.approx((1 + 83 * 0.1) / (1 + 2.2 + 0.8))
+    assert site.speed_up() == pytest.approx((1 + 85 * 0.1) / (1 + 2.4 + 0.8))
+
+
+def test_a_few_calls_never_run_plain_and_get_no_gain(site):
+    site.count = 0
+    assert not any(site.run(lambda: usage.here.plain, shapes=()) for _ in range(5))
+    assert site.speed_up() is None
+
+
+def test_no_call_runs_plain_while_a_build_would_slow_it(site, monkeypatch):
+    monkeypatch.setattr(usage.runtime, "worker", SimpleNamespace(busy=True))
+    assert not any(site.run(lambda: usage.here.plain, shapes=()) for _ in range(50))
+
+
+@pytest.fixture
+def process(site, monkeypatch):
+    """The program's figures, on the site's clock."""
+    for module in (program, taped):
+        monkeypatch.setattr(module, "perf_counter", usage.perf_counter)
+    monkeypatch.setattr(program._Process, "began", 0.0)
+    monkeypatch.setattr(usage.Site, "measuring", True)
+    return program.program
+
+
+def test_the_programs_gain_counts_what_no_row_covers_and_nested_rows_once(site, process):
+    def inner():
+        site.clock.now += 0.1 if usage.here.plain else 0.01
+
+    part = usage.site("layer", "part")
+    site.clock.now += 10
+    for _ in range(1000):
+        site.run(lambda: part.run(inner, shapes=()), shapes=())
+    found = process()
+    assert found.covered_seconds == pytest.approx(found.seconds - 10)
+    assert found.speedup == pytest.approx((10 + 100) / (10 + 10), rel=0.03)
+
+
+def test_a_tape_is_compared_together_with_its_gradients(site, process, monkeypatch):
+    def work(*tape):
+        site.clock.now += 0.05 if usage.here.plain else 0.01
+
+    monkeypatch.setattr(taped, "gauge", Gauge())
+    monkeypatch.setattr(program, "gauges", [taped.gauge])
+    monkeypatch.setattr(usage.runtime, "is_on", True)
+    enter, leave, gradient = taped.entering(id), taped.leaving(id), taped.differentiating(work)
+    for _ in range(1000):
+        enter(None), site.run(work, shapes=()), leave(None), gradient(None)
+        assert not usage.here.plain
+    assert process().speedup == pytest.approx(5, rel=0.03)
+
+
+def test_a_row_with_no_plain_calls_counts_what_its_race_showed(site, process):
+    (outcome,) = site.outcomes
+    site.run(setattr, site.clock, "now", 10)
+    outcome.seconds = 4
+    outcome.start_afresh(3)
+    outcome.seconds = 10
+    assert process().speedup == pytest.approx((4 + 6 * 3) / 10)
+
+
+EAGER_PACKAGE = """
+import keras, time, tensorflow as tf
+def simulate(seconds):
+    x, end = tf.ones((500, 500)), time.monotonic() + seconds
+    while time.monotonic() < end:
+        x = tf.tanh(x)
+def fit():
+    model = keras.Sequential([keras.layers.Dense(1)])
+    model.compile("sgd", "mse")
+    model.fit(tf.ones((4, 2)), tf.ones((4, 1)), verbose=0)
+"""
+
+
+def test_the_report_says_where_the_rest_went_and_whose_code_it_was(tmp_path):
+    (folder := tmp_path / "site-packages").mkdir()
+    (folder / "physics.py").write_text(EAGER_PACKAGE)
+    lines = "import physics, threading, time", "physics.simulate(4)", "physics.fit()"
+    more = "time.sleep(1)", "print(*(x.name for x in threading.enumerate()))"
+    (tmp_path / "run.py").write_text("\n".join(lines + more))
+    options, env = ("-v", "--report", "r.json"), {"PYTHONPATH": str(folder)}
+    done = run("zentf-run", *options, "run.py", cwd=tmp_path, env=env)
+    found = json.loads((tmp_path / "r.json").read_text())
+    whole, (row,) = found["program"], found["calls"]
+    assert (row["where"], row["package"]) == (f"{tmp_path}/run.py:3", "physics")
+    assert (whole["covered_seconds"], done.stdout) == (row["seconds"], "MainThread\n")
+    assert sum(whole["rest"].values()) + row["seconds"] == pytest.approx(whole["seconds"], abs=0.1)
+    assert all(whole["rest"][part] > 0 for part in ("start_up", "eager_ops", "other_python"))
+    assert (
+        whole["eager_line"].items()
+        > {"where": f"{tmp_path}/run.py:2", "package": "physics"}.items()
+    )
+    assert done.stderr.index("program: ") < done.stderr.index("run.py:3 via physics")
 
 
 def test_a_fit_compares_its_steps_and_counts_the_rest_on_both_sides(site):

@@ -11,6 +11,7 @@ import ctypes
 import gc
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -20,10 +21,12 @@ _IMPORTERS = ("importlib", "_frozen_importlib", "_zentf_launch", "contextlib", "
 _FREEZE = gc.freeze
 
 
-class _Freezer:
+class Freezer:
     """Whether the runtime has frozen objects, and whether the program has too."""
 
     has_frozen = is_programs_too = False
+    # The time of the imports for which the collector was paused.
+    seconds = 0.0
 
 
 def _thaw(objects: list[Any]) -> None:
@@ -49,7 +52,7 @@ def _importer_has_locals() -> bool:
 
 def _noting(freeze: Callable[[], None]) -> Callable[[], None]:
     def noted() -> None:
-        _Freezer.is_programs_too = True
+        Freezer.is_programs_too = True
         freeze()
 
     return noted
@@ -69,12 +72,12 @@ def _freeze(older: list[Any]) -> None:
     # A traceback that the import left in a cycle would keep the importing function's locals alive.
     if _importer_has_locals():
         gc.collect(0)
-    if not _Freezer.has_frozen:
-        _Freezer.has_frozen, _Freezer.is_programs_too = True, gc.get_freeze_count() > 0
+    if not Freezer.has_frozen:
+        Freezer.has_frozen, Freezer.is_programs_too = True, gc.get_freeze_count() > 0
         # A frozen library may hold a function of the user's, and so a file that is not flushed.
         atexit.register(_release_users_modules)
         hiding = Patch(
-            gc, "get_freeze_count", lambda count: lambda: count() * _Freezer.is_programs_too
+            gc, "get_freeze_count", lambda count: lambda: count() * Freezer.is_programs_too
         )
         registry.apply("startup", [hiding, Patch(gc, "freeze", _noting)])
     _FREEZE()
@@ -90,8 +93,10 @@ def importing() -> Iterator[None]:
     # Another thread's new objects could not be told from the import's.
     older = gc.get_objects() if threading.active_count() == 1 else None
     gc.disable()
+    start = time.perf_counter()
     try:
         yield
+        Freezer.seconds += time.perf_counter() - start
         if older is not None and threading.active_count() == 1:
             _freeze(older)
     finally:
@@ -99,6 +104,6 @@ def importing() -> Iterator[None]:
 
 
 def undo() -> None:
-    if _Freezer.has_frozen and not _Freezer.is_programs_too:
+    if Freezer.has_frozen and not Freezer.is_programs_too:
         gc.unfreeze()
-    _Freezer.has_frozen = False
+    Freezer.has_frozen = False

@@ -88,6 +88,14 @@ def same_text(wanted: str, found: str, tolerance: float) -> bool:
     )
 
 
+def record(result: Measurement, run: Run, *, is_timed: bool = True) -> None:
+    result.peak_bytes = max(result.peak_bytes or 0, run.peak_bytes)
+    result.first_seconds = result.first_seconds or run.seconds
+    if is_timed:
+        result.samples.append(run.seconds)
+        result.rounds.append(run.seconds / len(run.stdout))
+
+
 def measure_script(
     case: Case,
     contenders: Sequence[Contender],
@@ -110,11 +118,7 @@ def measure_script(
                 answers[result.contender.name].append(
                     "\n".join(run.captured(check)) if check else run.stdout[0]
                 )
-                result.peak_bytes = max(result.peak_bytes or 0, run.peak_bytes)
-                result.first_seconds = result.first_seconds or run.seconds
-                if round_:
-                    result.samples.append(run.seconds)
-                    result.rounds.append(run.seconds / len(run.stdout))
+                record(result, run, is_timed=round_ > 0)
     wanted = answers[contenders[0].name]
     steady = len(set(wanted)) == 1 and bool(wanted[0])
     for result in (each for each in results[1:] if each.status == "ok"):

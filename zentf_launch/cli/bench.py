@@ -7,13 +7,15 @@ import json
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 from .. import __version__
-from ..bench import report
+from ..bench import corpus, report
 from ..bench.cases import Case, cases_for, catalog, default_cases
 from ..bench.contenders import CONTENDERS, EXPERT, PEERS, Contender, Testbed, chosen
 from ..bench.pairing import Method, measure_models
@@ -54,21 +56,31 @@ def _parser() -> arguments.Parser:
     add("--json", action="store_true", help="print JSON")
     add("--csv", nargs="?", const="-", metavar="FILE", help="write CSV, or print it")
     add("--list", action="store_true", help="show the models and contenders")
+    add("--corpus", action="store_true", help="time whole programs on other people's packages")
+    add(
+        "--corpus-dir",
+        type=Path,
+        default=Path("zentf-corpus"),
+        metavar="DIR",
+        help="for the corpus's environment, results and chart",
+    )
     parser.add_model_options()
     return parser
 
 
-def _list(as_json: bool) -> int:
-    models = {name: entry["about"] for name, entry in catalog().items()}
+def _list(as_json: bool, of_corpus: bool) -> int:
     listing = {
-        "models": models,
+        "models": {name: entry["about"] for name, entry in catalog().items()},
         "contenders": {name: about for name, (about, _) in CONTENDERS.items()},
     }
+    if of_corpus:
+        about = "{field}: {package}, {kind}".format_map
+        listing = {"workloads": {name: about(entry) for name, entry in corpus.catalog().items()}}
     if as_json:
         print(json.dumps(listing, indent=2))
         return 0
     for title, entries in listing.items():
-        print(f"{title}:", *(f"  {name:19}{about}" for name, about in entries.items()), sep="\n")
+        print(f"{title}:", *(f"  {name:24}{text}" for name, text in entries.items()), sep="\n")
     return 0
 
 
@@ -109,17 +121,22 @@ def _measured(
                 yield [Measurement(own[0], each, "crash", str(error)) for each in contenders]
 
 
-def _write(rows: list[report.Row], field: Testbed, args: argparse.Namespace) -> None:
+def _versions(field: Testbed) -> dict[str, Any]:
     versions = field.stack.versions() | {"zentf_launch": __version__}
-    del versions["python"]
+    return {name: version for name, version in versions.items() if name != "python"}
+
+
+def _json(rows: list[report.Row], field: Testbed) -> str:
+    head = {"format": 1, "date": datetime.date.today().isoformat()}
+    head |= {"machine": field.machine.as_json(), "versions": _versions(field)}
+    means = report.geometric_means(rows)
+    return json.dumps(head | {"results": rows, "geometric_means": means}, indent=2)
+
+
+def _write(rows: list[report.Row], field: Testbed, args: argparse.Namespace) -> None:
+    versions = _versions(field)
     if args.json:
-        date = datetime.date.today().isoformat()
-        head = {"format": 1, "date": date, "machine": field.machine.as_json(), "versions": versions}
-        print(
-            json.dumps(
-                head | {"results": rows, "geometric_means": report.geometric_means(rows)}, indent=2
-            )
-        )
+        print(_json(rows, field))
     elif args.csv != "-":
         software = ", ".join(f"{name} {version}" for name, version in versions.items() if version)
         report.draw(Console(), rows, f"{field.machine}\n{software}")
@@ -145,12 +162,47 @@ def _check_outputs(args: argparse.Namespace) -> None:
             raise LaunchError(f"cannot write {args.csv}; name another file")
 
 
+def _bench_corpus(args: argparse.Namespace) -> int:
+    for option in ("contenders", "instances", "cache", "batch", "input_shape", "check"):
+        if getattr(args, option):
+            raise LaunchError(f"--corpus takes no --{option.replace('_', '-')}; drop one")
+    names, folder = corpus.chosen(args.models, args.quick), args.corpus_dir
+    try:
+        (folder / "results").mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        step = "name another --corpus-dir"
+        raise LaunchError(f"cannot make {folder}: {error.strerror}; {step}") from None
+    python = args.python or corpus.environment(folder, partial(say, COMMAND))
+    field = arguments.field_for(Request(python=python, no_table=True), needs_tensorflow=True)
+    method = Method(rounds=args.rounds or (1 if args.quick else 3), timeout=args.timeout)
+    context = {"machine": str(field.machine), "rounds": method.rounds, **_versions(field)}
+    rows: list[report.Row] = []
+    try:
+        for at, name in enumerate(names, 1):
+            path = folder / "results" / f"{name}.json"
+            if earlier := corpus.finished(path, context):
+                say(COMMAND, f"{name} was done earlier; delete {path} to time it again")
+                rows += earlier
+                continue
+            say(COMMAND, f"{name}, {at} of {len(names)}")
+            rows += (found := corpus.measure(name, field, method))
+            path.write_text(json.dumps({"context": context, "results": found}, indent=2))
+    finally:
+        if rows:
+            (folder / "corpus.json").write_text(_json(rows, field))
+            (folder / "corpus.svg").write_text(corpus.chart_of(rows, field.machine.cpu.brand or ""))
+            _write(rows, field, args)
+    return int(any(row["status"] != "ok" for row in rows))
+
+
 def _bench(argv: list[str]) -> int:
     end = argv.index("--") if "--" in argv else len(argv)
     args = _parser().parse_intermixed_args(argv[:end], argparse.Namespace(problems=[]))
     if args.list:
-        return _list(args.json)
+        return _list(args.json, args.corpus)
     _check_outputs(args)
+    if args.corpus:
+        return _bench_corpus(args)
     named = [
         case
         for name in args.models

@@ -8,9 +8,8 @@ from typing import Any
 
 from .config import Config
 from .hooks.install import KERAS_PACKAGES, Installer
-from .reporting import findings
+from .reporting import findings, program
 from .reporting.report import Report
-from .reporting.usage import Site
 from .state import runtime
 
 _installer: Installer | None = None
@@ -24,7 +23,7 @@ def imported(module: Any) -> None:
 
 
 def measure_gains() -> None:
-    Site.measuring = True
+    program.start_measuring()
 
 
 def enable(environ: Mapping[str, str], *, plugin_active: bool) -> None:

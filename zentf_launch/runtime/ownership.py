@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from types import CodeType, FrameType, FunctionType, MethodType
-from typing import Any
+from typing import Any, NamedTuple
 
 _OWN_FOLDER = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 _INSTALLED = re.compile(r".*[/\\](?:site|dist)-packages[/\\](google[/\\]\w+|\w+)")
@@ -90,5 +90,23 @@ def users_line(places: Iterable[tuple[str, int]]) -> str | None:
     return None
 
 
-def calling_line() -> str | None:
-    return users_line((frame.f_code.co_filename, frame.f_lineno) for frame in frames())
+class Line(NamedTuple):
+    """A line of the user's, and the package that it calls, unless that is TensorFlow or Keras."""
+
+    where: str
+    package: str | None
+
+
+def line_among(stack: Iterable[FrameType]) -> Line | None:
+    """`stack` goes from the innermost frame outwards."""
+    called = None
+    for frame in stack:
+        if where := users_line([(file := frame.f_code.co_filename, frame.f_lineno)]):
+            return Line(where, called)
+        if (package := package_of(file)) == "transformers" or not is_library(package):
+            called = package or called
+    return None
+
+
+def calling_line() -> Line | None:
+    return line_among(frames())

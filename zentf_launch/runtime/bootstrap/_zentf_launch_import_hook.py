@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 import sys
+import time
 
 TYPE_CHECKING = False  # Importing typing would slow the start of every Python process.
 if TYPE_CHECKING:
@@ -22,6 +23,8 @@ _POOLS = (
 )
 _SETTINGS, _IDLE = "ZENTF_LAUNCH_RUNTIME", '"idle":true'
 _WATCHED: set[str] = set()
+# The report counts the program's time from here.
+armed_at = 0.0
 
 
 def _load(name: str) -> Any:
@@ -92,6 +95,8 @@ def is_armed() -> bool:
 
 
 def arm() -> None:
+    global armed_at
+    armed_at = time.perf_counter()
     _WATCHED.update(_FRAMEWORKS, _POOLS)
     sys.meta_path.insert(0, _FINDER)
 

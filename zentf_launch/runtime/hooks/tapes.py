@@ -1,4 +1,4 @@
-"""Shortens the usual `tape.gradient(loss, variables)`.
+"""Shortens the usual `tape.gradient(loss, variables)`, and times tapes for the report.
 
 TensorFlow's own takes both lists apart several times, which is a tenth of a small traced step.
 """
@@ -12,6 +12,7 @@ import tensorflow as tf
 from ...patching import Patch
 from .. import compat
 from ..config import Config
+from ..reporting import program, taped
 from ..state import here, runtime
 
 
@@ -41,4 +42,9 @@ def _shortened(original: Callable[..., Any]) -> Callable[..., Any]:
 def patches(config: Config) -> list[Patch]:
     compat.require("is_variable", "tape_gradients")
     compat.has_stopped(tf.GradientTape())
-    return [Patch(tf.GradientTape, "gradient", _shortened)]
+    program.gauges[:] = [taped.gauge]
+    return [
+        Patch(tf.GradientTape, "gradient", lambda x: taped.differentiating(_shortened(x))),
+        Patch(tf.GradientTape, "__enter__", taped.entering),
+        Patch(tf.GradientTape, "__exit__", taped.leaving),
+    ]

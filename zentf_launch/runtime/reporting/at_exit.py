@@ -12,9 +12,9 @@ from typing import Any
 
 from ..config import Config
 from ..events import log
+from . import program
 from .findings import report
 from .report import Report
-from .usage import Site
 
 # The kinds of event that say why nothing ran in int8, the most telling first.
 _WHY_NOT = ("wrong", "lost", "failed", "info", "refused")
@@ -34,6 +34,7 @@ def _write(found: Report, pattern: str, began: float) -> None:
 def arrange(config: Config) -> Callable[[], None]:
     """Returns what undoes it."""
     began = time.time()
+    program.begin()
 
     def finish() -> None:
         if config.amp and not log.has_lowered:
@@ -48,6 +49,7 @@ def arrange(config: Config) -> Callable[[], None]:
         if config.verbose:
             lines = [f"zentf-run: {event}" for event in log]
             print(*lines, report(config), sep="\n", file=sys.stderr, flush=True)
+        program.stop_sampling()
 
     def finish_and_die(number: int, frame: Any) -> None:
         signal.signal(number, signal.SIG_DFL)
@@ -58,13 +60,14 @@ def arrange(config: Config) -> Callable[[], None]:
 
     atexit.register(finish)
     if config.report or config.verbose:
-        Site.measuring = True
+        program.start_measuring()
         if signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
             with contextlib.suppress(ValueError):  # Only the main thread may set a handler.
                 signal.signal(signal.SIGTERM, finish_and_die)
 
     def cancel() -> None:
         atexit.unregister(finish)
+        program.stop_sampling()
         if signal.getsignal(signal.SIGTERM) is finish_and_die:
             with contextlib.suppress(ValueError):
                 signal.signal(signal.SIGTERM, signal.SIG_DFL)

@@ -10,6 +10,7 @@ from typing import Any
 from ...engine_table import ENGINES
 from ..config import Config
 from ..events import NOT_INSTALLED, log
+from .program import busiest_eager_line, program
 from .report import Report, Row
 from .usage import Outcome, Site, sites
 
@@ -71,6 +72,7 @@ def _row(site: Site) -> Row:
         "; ".join(filter(None, reasons)),
         site.cached or any(each.cached for each in site.outcomes),
         int8,
+        site.line.package if site.line else None,
     )
 
 
@@ -111,6 +113,16 @@ def _general_hints(config: Config, hot: list[Site]) -> Iterator[str]:
     yield from (str(event) for event in log if event.subject.startswith("the hook on"))
 
 
+def _eager_hints() -> Iterator[str]:
+    line, seconds = busiest_eager_line() or (None, 0.0)
+    if line and seconds >= _SECONDS_WORTH_A_HINT:
+        inside = f" inside {line.package}" if line.package else ""
+        yield (
+            f"{os.path.basename(line.where)} spends {seconds:.1f} s in eager ops{inside}: put that "
+            "call, or the whole step around it, into a tf.function"
+        )
+
+
 def _is_hot(site: Site) -> bool:
     least = _HOT_SECONDS_OF_ONE_CALL if site.count < 2 and site.kind != "fit" else _HOT_SECONDS
     return site.seconds + site.seconds_tracing >= least and site.count > 0
@@ -123,4 +135,5 @@ def report(config: Config) -> Report:
         for site in hot
         for text in _advice(site, config)
     ]
-    return Report(list(map(_row, hot)), [*hints, *_general_hints(config, hot)])
+    hints += [*_eager_hints(), *_general_hints(config, hot)]
+    return Report(list(map(_row, hot)), hints, program())

@@ -8,6 +8,8 @@ _PLAIN_CALLS, _PLAIN_SECONDS = 3, 0.03
 # The pause after a run, for each second that it took, and for each second that it lost.
 _PAUSE_FOR_TIME, _PAUSE_FOR_LOSS = 10, 300
 _MOST_SHAPES = 256
+# Fewer calls would support no figure, so plain ones would only cost time.
+_CALLS_BEFORE_A_RUN = 4
 
 
 class _Calls:
@@ -22,7 +24,7 @@ class Gauge:
     """Says when a call should run plain, and compares those calls with the others."""
 
     def __init__(self) -> None:
-        self.wants_plain = True
+        self.wants_plain = False
         self.plain_seconds = 0.0
         self._run: list[tuple[_Calls, float]] = []
         self._run_seconds = 0.0
@@ -33,16 +35,15 @@ class Gauge:
 
     def add(self, shapes: Hashable, seconds: float, plain: bool) -> None:
         if (calls := self._calls.get(shapes)) is None:
-            calls = _Calls()
-            if len(self._calls) < _MOST_SHAPES:
-                self._calls[shapes] = calls
+            key = shapes if len(self._calls) < _MOST_SHAPES else None
+            calls = self._calls.setdefault(key, _Calls())
         if plain:
             return self._add_plain(calls, seconds)
         calls.count += 1
         calls.seconds += seconds
         self._count += 1
         self._seconds += seconds
-        if self._seconds >= self._due:
+        if self._seconds >= self._due and self._count >= _CALLS_BEFORE_A_RUN:
             took, count = self._last_run
             lost = took - count * self._seconds / self._count
             self._due = _PAUSE_FOR_LOSS * lost
@@ -69,3 +70,19 @@ class Gauge:
         sampled = [each for each in list(self._calls.values()) if each.plain_count]
         plain = sum(each.count * each.plain_seconds / each.plain_count for each in sampled)
         return sum(each.seconds for each in sampled), plain
+
+    def seconds_saved(self) -> float:
+        """A call whose shapes never ran plain is taken to be like the mean of those that did."""
+        (ours, plain), groups = self.compared(), list(self._calls.values())
+        if not (count := sum(each.plain_count for each in groups)):
+            return 0.0
+        mean = sum(each.plain_seconds for each in groups) / count
+        others = sum(x.count * mean - x.seconds for x in groups if not x.plain_count)
+        return plain - ours + max(others, 0)
+
+    def seconds_lost(self) -> float:
+        """What the plain calls cost, beside as many usual ones."""
+        groups = list(self._calls.values())
+        ours = sum(each.seconds for each in groups)
+        saved = max(self.seconds_saved(), 0)
+        return self.plain_seconds * saved / (ours + saved) if saved else 0.0

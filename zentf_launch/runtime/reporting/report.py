@@ -8,6 +8,12 @@ from typing import Any
 
 FORMAT = 1
 _HEADINGS = ("name", "kind", "where", "calls", "seconds", "engine", "precision", "gain")
+_PARTS = {
+    "start_up": "start-up",
+    "eager_ops": "eager ops",
+    "input": "input",
+    "other_python": "other Python",
+}
 
 
 @dataclass(frozen=True)
@@ -25,12 +31,33 @@ class Row:
     reason: str
     cached: bool = False
     int8: dict[str, Any] | None = None
+    # The installed package whose code makes the call, when the line at `where` asks it to.
+    package: str | None = None
 
     def cells(self) -> list[str]:
-        where = os.path.basename(self.where or "-")
+        where = os.path.basename(self.where or "-") + f" via {self.package}" * bool(self.package)
         gain = "-" if self.speedup is None else f"{self.speedup:.1f}x"
         figures = str(self.count), f"{self.seconds:.2f}"
         return [self.name, self.kind, where, *figures, self.engine, self.precision, gain]
+
+
+@dataclass(frozen=True)
+class Program:
+    """The whole process. `rest` divides the time that no row covers."""
+
+    seconds: float = 0.0
+    covered_seconds: float = 0.0
+    speedup: float | None = None
+    rest: dict[str, float] | None = None
+    eager_line: dict[str, Any] | None = None
+
+    def sentences(self) -> list[str]:
+        if not self.seconds:
+            return []
+        gain = f", an estimated {self.speedup:.1f}x over python" if self.speedup else ""
+        parts = [f"{_PARTS[name]} {x:.1f} s" for name, x in (self.rest or {}).items() if x >= 0.05]
+        rest = f" The rest: {', '.join(parts)}." if parts else ""
+        return [f"{self.seconds:.1f} s{gain}. The rows cover {self.covered_seconds:.1f} s.{rest}"]
 
 
 def _printable(text: str) -> str:
@@ -46,10 +73,11 @@ def _paragraph(start: str, text: str) -> list[str]:
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    """The rows, and the hints that name a next step."""
+    """The whole program, the rows, and the hints that name a next step."""
 
     calls: list[Row] = field(default_factory=list)
     hints: list[str] = field(default_factory=list)
+    program: Program = field(default_factory=Program)
 
     def as_dict(self) -> dict[str, Any]:
         """What --report writes."""
@@ -68,9 +96,11 @@ class Report:
                 *_paragraph("    ", reason),
             ]
         lines = lines if self.calls else ["no function, model, predict or fit was hot"]
-        return "\n".join(
-            lines + [line for each in self.hints for line in _paragraph("hint: ", each)]
-        )
+        first = [
+            line for each in self.program.sentences() for line in _paragraph("program: ", each)
+        ]
+        last = [line for each in self.hints for line in _paragraph("hint: ", each)]
+        return "\n".join(first + lines + last)
 
     def _repr_html_(self) -> str:
         def tagged(tag: str, texts: Any) -> str:
@@ -80,5 +110,5 @@ class Report:
         table = "".join(f"<tr>{row}</tr>" for row in [tagged("th", [*_HEADINGS, "why"]), *rows])
         # Jupyter would typeset whatever stands between two dollar signs.
         classes = "tex2jax_ignore mathjax_ignore"
-        hints = tagged("li", self.hints)
-        return f'<div class="{classes}"><table>{table}</table><ul>{hints}</ul></div>'
+        program, hints = tagged("p", self.program.sentences()), tagged("li", self.hints)
+        return f'<div class="{classes}">{program}<table>{table}</table><ul>{hints}</ul></div>'

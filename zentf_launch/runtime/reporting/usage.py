@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from .. import compat
 from ..events import Kind, log
-from ..ownership import calling_line
+from ..ownership import Line, calling_line
 from ..state import here, runtime
 from .gauge import Gauge
 
@@ -29,7 +29,7 @@ class Outcome:
         self.cached = False
         # Gives what is known so far of the int8 build that was last kept.
         self.int8: Callable[[], dict[str, Any]] | None = None
-        self._variant, self._lead = None, 0
+        self._variant, self._lead, self._gain = None, 0, (0.0, 0.0, 1.0)
 
     def add(self, entry: Any, seconds: float) -> None:
         """`entry` is the one that gave the answer."""
@@ -45,8 +45,13 @@ class Outcome:
                 variant.precision.name.split()[0],
             )
 
-    def start_afresh(self) -> None:
-        self._lead = 0
+    def start_afresh(self, speed_up: float | None = None) -> None:
+        """`speed_up` is that of the build which answers from now on, if a race has shown it."""
+        self._lead, self._gain = 0, (self.seconds_saved(), self.seconds, speed_up or 1.0)
+
+    def seconds_saved(self) -> float:
+        earlier, since, speed_up = self._gain
+        return earlier + (self.seconds - since) * (speed_up - 1)
 
     def note(self, kind: Kind, text: str) -> None:
         log.add(kind, self._subject, text)
@@ -58,9 +63,16 @@ class _Running(threading.local):
     """The row that the calling thread's time counts towards."""
 
     site: "Site | None" = None
+    # Whether that time counts towards a tape's step too.
+    is_taped = False
 
 
 running = _Running()
+
+
+def may_sample() -> bool:
+    """Plain calls come by the clock and round in their own way. A build would slow them down."""
+    return not (compat.is_deterministic() or runtime.worker.busy)
 
 
 class Site:
@@ -69,9 +81,11 @@ class Site:
     # Whether somebody has asked for the report, and so for gains to be measured.
     measuring = False
 
-    def __init__(self, kind: str, name: str, where: str | None) -> None:
-        self.kind, self.name, self.where = kind, name, where
+    def __init__(self, kind: str, name: str, line: Line | None) -> None:
+        self.kind, self.name, self.line = kind, name, line
         self.count, self.seconds = 0, 0.0
+        # The time inside no other row, and the part of that outside a tape's step too.
+        self.seconds_outermost = self.seconds_alone = 0.0
         self.seconds_waiting = self.seconds_tracing = 0.0
         # Of a trace that plain TensorFlow would have made a second time.
         self.seconds_spared = 0.0
@@ -91,15 +105,18 @@ class Site:
             longest = sorted(self.outcomes, key=lambda each: -each.seconds)
             self.outcomes = [*longest[:_MOST_OUTCOMES], outcome]
 
-    def _may_sample(self) -> bool:
-        """Plain calls come by the clock, and round in their own way."""
-        return self.comparable and not compat.is_deterministic()
+    @property
+    def where(self) -> str | None:
+        return self.line.where if self.line else None
+
+    def _wants_plain(self) -> bool:
+        return self.gauge.wants_plain and self.comparable and may_sample()
 
     def run(self, call: Callable[..., Result], *args: Any, shapes: Hashable = None) -> Result:
         """Only calls with equal `shapes` are compared, and none without."""
         outer, was_plain = running.site, here.plain
-        gauged = shapes is not None and self.count and self._may_sample() and not was_plain
-        plain = here.plain = was_plain or bool(gauged and self.gauge.wants_plain)
+        gauged = shapes is not None and self.count and self.comparable
+        plain = here.plain = was_plain or bool(gauged and self._wants_plain())
         running.site, start = self, perf_counter()
         try:
             result = call(*args)
@@ -108,9 +125,12 @@ class Site:
             running.site, here.plain, self._step = outer, was_plain, None
             self.count += 1
             self.seconds += seconds
+            if outer is None:
+                self.seconds_outermost += seconds
+                self.seconds_alone += 0 if running.is_taped else seconds
         if self.count.bit_count() == 1:
             # The first call is often a warm-up, on a line of its own.
-            self.where = calling_line()
+            self.line = calling_line()
             self._first_seconds = self._first_seconds or seconds
         if gauged:
             self.gauge.add(shapes, seconds, plain)
@@ -126,13 +146,19 @@ class Site:
             self._step, here.plain = None, False
 
     def next_step_is_plain(self) -> bool:
-        return self._has_steps and self._may_sample() and self.gauge.wants_plain
+        return self._has_steps and self._wants_plain()
 
     def begin_step(self, shapes: Hashable) -> None:
         """A fit is one long call, so its steps are compared, each with its input and callbacks."""
-        if self._has_steps and self._may_sample():
-            here.plain, self._step = self.gauge.wants_plain, (shapes, perf_counter())
+        if self._has_steps and self.comparable:
+            here.plain, self._step = self._wants_plain(), (shapes, perf_counter())
         self._has_steps = True
+
+    def seconds_saved(self) -> float:
+        """Where no plain call was timed, the races still show what the engines saved."""
+        if self.gauge.compared()[0]:
+            return self.gauge.seconds_saved() + self.seconds_spared
+        return sum(each.seconds_saved() for each in self.outcomes)
 
     def speed_up(self) -> float | None:
         """What was not compared, such as the first call, counts on both sides."""
@@ -144,7 +170,7 @@ class Site:
         return (rest + plain) / (rest + ours) if ours and rest >= 0 else None
 
 
-sites: dict[tuple[str, str, str | None], Site] = {}
+sites: dict[tuple[str, str, Line | None], Site] = {}
 runtime.after_fork["report"] = sites.clear
 
 

@@ -190,7 +190,7 @@ class FunctionTarget:
     def announce(self, verdict: Verdict) -> None:
         variant, outcome, why = verdict[:3]
         if outcome == "kept":
-            self._outcome.start_afresh()
+            self._outcome.start_afresh(verdict.speed_up)
             self._outcome.note("kept", f"{variant} kept: {why}")
         elif outcome == "lost":
             self._outcome.note("lost", f"{variant} dropped: {why}")

@@ -1,0 +1,1 @@
+"""Workloads that use packages and models which others wrote, as their own guides do."""

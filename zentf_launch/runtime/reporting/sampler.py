@@ -1,0 +1,73 @@
+"""Looks at the main thread now and then, to learn where the time goes that no row covers."""
+
+import _thread
+import collections
+import re
+import sys
+import threading
+import time
+from types import FrameType
+
+from ..ownership import Line, line_among, package_of
+from .usage import Site
+
+START_UP, EAGER_OPS, INPUT, OTHER_PYTHON = PARTS = "start_up", "eager_ops", "input", "other_python"
+# The pause between looks grows with the run.
+_SHORTEST_PAUSE, _LONGEST_PAUSE, _SHARE_OF_THE_RUN = 0.01, 0.5, 0.002
+# Every eager op lets go of Python's lock. A longer wait for it means that no ops were running.
+_LONGEST_WAIT_AMONG_OPS = 0.002
+_MOST_LINES = 1000
+_LOADING = re.compile(r"importlib|[/\\](saving|saved_model)[/\\]")
+_STARTING = ("from_pretrained", "func_graph_from_py_func")
+_READING = re.compile(r"tensorflow[/\\]python[/\\]data[/\\]")
+
+
+def _part_and_line(innermost: FrameType | None) -> tuple[str | None, Line | None]:
+    """The part is None inside a row's call."""
+    stack, frame = [], innermost
+    while frame:
+        if frame.f_code is Site.run.__code__:
+            return None, None
+        stack.append(frame)
+        frame = frame.f_back
+    line = line_among(stack)
+    packages = [package_of(each.f_code.co_filename) for each in stack]
+    # A module of the user's may do all of the program's work while it is imported.
+    below_user = [each.f_code for each in stack[: (*packages, None).index(None)]]
+    is_starting = any(each.f_code.co_name in _STARTING for each in stack)
+    if is_starting or any(_LOADING.search(code.co_filename) for code in below_user):
+        return START_UP, line
+    if any(_READING.search(code.co_filename) for code in below_user):
+        return INPUT, line
+    doer = next((each for each in packages if each not in ("python", "zentf_launch")), None)
+    return EAGER_OPS if doer == "tensorflow" else OTHER_PYTHON, line
+
+
+class Sampler:
+    """Its thread is unknown to `threading`, so the program does not count it or wait for it."""
+
+    def __init__(self, began: float) -> None:
+        self._began, self._main = began, threading.main_thread().ident or 0
+        self.seconds = dict.fromkeys(PARTS, 0.0) | {START_UP: time.perf_counter() - began}
+        self.eager_lines = collections.defaultdict[Line, float](float)
+        self._is_over = False
+
+    def start(self) -> None:
+        _thread.start_new_thread(self._run, ())
+
+    def stop(self) -> None:
+        self._is_over = True
+
+    def _run(self) -> None:
+        last = time.perf_counter()
+        while not self._is_over:
+            pause = _SHARE_OF_THE_RUN * (last - self._began)
+            time.sleep(pause := min(max(pause, _SHORTEST_PAUSE), _LONGEST_PAUSE))
+            seconds, last = (now := time.perf_counter()) - last, now
+            part, line = _part_and_line(sys._current_frames().get(self._main))
+            if part == EAGER_OPS and seconds > pause + _LONGEST_WAIT_AMONG_OPS:
+                part = OTHER_PYTHON
+            if part:
+                self.seconds[part] += seconds
+            if part == EAGER_OPS and line and len(self.eager_lines) < _MOST_LINES:
+                self.eager_lines[line] += seconds
