@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import tempfile
 
 import pytest
 from support import (
@@ -135,10 +136,12 @@ METHODS = ("fork", "spawn", "forkserver")
 )
 def test_a_share_follows_from_the_workers_that_run(tmp_path, method, calls, shares):
     (program := tmp_path / "shares.py").write_text(SHARES)
-    (temporary := tmp_path / "temporary").mkdir()
-    planned = "env", f"{INTRA}=32", f"{pools.VARIABLE}={INTRA}=32", f"TMPDIR={temporary}"
-    done = run("zentf-run", *planned, sys.executable, program, method, calls)
-    assert (done.stdout.strip(), list(temporary.glob("zentf*"))) == (str(shares), [])
+    # The fork server's socket needs a shorter path than pytest's.
+    with tempfile.TemporaryDirectory() as temporary:
+        planned = "env", f"{INTRA}=32", f"{pools.VARIABLE}={INTRA}=32", f"TMPDIR={temporary}"
+        done = run("zentf-run", *planned, sys.executable, program, method, calls)
+        left = [name for name in os.listdir(temporary) if name.startswith("zentf")]
+    assert (done.stdout.strip(), left) == (str(shares), [])
 
 
 ON_TWO_NODES = """

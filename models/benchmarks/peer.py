@@ -21,10 +21,6 @@ def _quantised(model: Any, peer: str, inputs: dict[str, Any]) -> Any:
     return nncf.quantize(model, nncf.Dataset([inputs]), subset_size=1)
 
 
-def ported(workload: Workload, peer: str) -> Workload:
-    return with_openvino(workload, peer == "openvino-bf16", peer if "nncf" in peer else None)
-
-
 def with_openvino(workload: Workload, bf16: bool = False, nncf: str | None = None) -> Workload:
     # OpenVINO falls back to a stub that sends nothing when its telemetry cannot be imported.
     modules: dict[str, Any] = sys.modules

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from .loading import load
-from .peer import ported
+from .peer import with_openvino
 from .workload import ModelError, by_expert
 
 _TRAINING_STEPS = 3
@@ -53,9 +53,18 @@ def _save(path: str, stages: dict[str, list[Any]]) -> None:
 
 
 class Session:
-    def load(self, peer: str | None, expert: bool = False, **case: Any) -> dict[str, Any]:
+    def load(
+        self,
+        openvino: bool,
+        bf16: bool = False,
+        nncf: str | None = None,
+        expert: bool = False,
+        **case: Any,
+    ) -> dict[str, Any]:
         self.source = by_expert(load(**case)) if expert else load(**case)
-        self.prepare = partial(ported, peer=peer) if peer else lambda same: same
+        self.prepare = (
+            partial(with_openvino, bf16=bf16, nncf=nncf) if openvino else lambda same: same
+        )
         self.workload = self.prepare(self.source)
         self.initial = [np.array(variable.numpy()) for variable in self.source.state]
         self.first = [value.copy() for value in self.workload.run()]

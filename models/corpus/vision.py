@@ -76,15 +76,14 @@ def grad_cam() -> Any:
 
 
 def slim_resnet() -> Any:
-    import tf_slim as slim
     from tf_slim.nets import resnet_v1
 
     v1 = tf.compat.v1
     v1.disable_eager_execution()
     v1.set_random_seed(0)
     pictures = v1.placeholder(tf.float32, (None, 224, 224, 3))
-    with slim.arg_scope(resnet_v1.resnet_arg_scope()):
-        scores, _ = resnet_v1.resnet_v1_50(pictures, 1000, is_training=False)
+    # Its usual scope adds a batch norm that TensorFlow 2.21 can no longer import.
+    scores, _ = resnet_v1.resnet_v1_50(pictures, 1000, is_training=False)
     with v1.Session() as session:
         session.run(v1.global_variables_initializer())
         return [session.run(scores, {pictures: x[None]}).max() for x in _crops(150, 224)]

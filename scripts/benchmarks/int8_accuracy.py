@@ -3,6 +3,7 @@
 Usage: zentf-run --int8 int8_accuracy.py (resnet18 | resnet50) FOLDER_OF_PHOTOS
        zentf-run --int8 int8_accuracy.py (sentiment | minilm) TEXT_FILE
 
+int8 is made to win its races, so that its accuracy shows on a CPU where it gains nothing too.
 It needs transformers 4.49 and tf-keras, and the `pretrained` extra.
 """
 
@@ -20,7 +21,7 @@ from zentf_launch.models.benchmarks.pretrained import resnet18_imagenet
 
 import zentf_launch
 
-SEEN, UNSEEN, LONGEST_WAIT, TOKENS = 60, 300, 90, 16
+SEEN, UNSEEN, LONGEST_WAIT, TOKENS = 60, 300, 240, 16
 name, source, rng = sys.argv[1], Path(sys.argv[2]), np.random.default_rng(0)
 
 
@@ -62,6 +63,8 @@ else:
         return found if name == "sentiment" else tf.reduce_sum(found * weights, 1)
 
 
+race = sys.modules["_zentf_launch.runtime.selection.race"].Race
+race.challenger_wins, race.speed_up = lambda self: True, 2.0
 end = time.monotonic() + LONGEST_WAIT
 while not any(row.precision == "int8" for row in zentf_launch.report().calls):
     if time.monotonic() > end:

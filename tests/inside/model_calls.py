@@ -8,11 +8,12 @@ import random
 import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import tensorflow as tf
-from conftest import wait_for_builds
+from conftest import hook_module, wait_for_builds
 
 TRACED = "its eager calls are traced"
 X = np.random.default_rng(0).standard_normal((3, 4)).astype(np.float32)
@@ -279,3 +280,29 @@ def test_threads_may_call_at_once(keras, hook):
     assert hook.answered["trace"]
     with hook.aside():
         assert_same(found, [model(X[at % 3 :] * at) for at in range(60)])
+
+
+def test_a_loss_keeps_its_epsilon_on_saturated_probabilities(hook, keras):
+    loss, labels = keras.losses.BinaryCrossentropy(), tf.zeros((2, 3))
+    hot(loss, labels, tf.fill((2, 3), 0.5))
+    assert_as_plain(hook, loss, labels, tf.ones((2, 3)))
+    assert hook.said(TRACED)
+
+
+def test_a_branch_on_a_size_is_traced_only_for_sizes_that_take_it(hook, keras, monkeypatch):
+    class Shifted(keras.layers.Layer):
+        def call(self, x):
+            rows = tf.shape(x)[0]
+            # The two ways give the same numbers, but for inputs above 100.
+            return tf.cond(rows > 0, lambda: tf.minimum(x, 100) if rows - 1 > 2 else x, lambda: x)
+
+    runtime = hook_module("state").runtime
+    monkeypatch.setattr(runtime, "config", replace(runtime.config, trace_models="all"))
+    layer = Shifted()
+    for rows in (4, 5, 6, 7, 2):
+        hot(layer, tf.ones((rows, 3)))
+    assert hook.said("another branch at these sizes") and not hook.said("must wait longer")
+    for rows in (2, 7):
+        before = hook.answered["trace"]
+        assert_as_plain(hook, layer, tf.fill((rows, 3), 200.0))
+    assert hook.answered["trace"] == before + 1

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from ..launching.family import Family
 from .cases import Case
-from .contenders import EXPERT, PEERS, Contender
+from .contenders import BF16_PEER, EXPERT, NNCF_PEERS, PEERS, Contender
 from .results import Measurement
 from .workers import Failure, WorkerGroup
 
@@ -64,7 +64,8 @@ class Participant:
             "expert": self.contender.name == EXPERT,
         }
         name = self.contender.name
-        for reply in self.ask("load", peer=name if name in PEERS else None, **wanted):
+        port = {"bf16": name == BF16_PEER, "nncf": name if name in NNCF_PEERS else None}
+        for reply in self.ask("load", openvino=name in PEERS, **port, **wanted):
             self.result.items = reply["items"]
             self.result.first_seconds = time.monotonic() - start if fresh else None
         self.ask("warm", seconds=self._method.warm_seconds)

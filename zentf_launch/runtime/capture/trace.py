@@ -1,5 +1,6 @@
 """One trace of an eager call, which gives results of the same types, structure and attachments."""
 
+import contextlib
 import copy
 import re
 from collections.abc import Mapping, Sequence
@@ -22,9 +23,11 @@ from .call import Call
 from .gradients import Differentiable
 from .open_sizes import readers_noted
 from .shortcuts import dense_as_one_matmul
+from .size_branches import SizeBranches
 
 _TENSOR = object()
 _MOVED_BY_GRAPPLER = re.compile(r"(Relu6?|(Arg|(Unsorted)?Segment)?M(ax|in)|MaxPool(V2|3D)?)$")
+_SUMS = ("Add", "AddV2", "Sub")
 
 
 class Untraceable(Postponed):
@@ -56,11 +59,16 @@ def _as_tensors(arrays: Sequence[Any]) -> list[Any]:
 
 
 def _keep_eager_order(graph: Any) -> None:
-    """Forbids two of Grappler's rewrites, whose results differ from the eager ops'.
+    """Forbids three of Grappler's rewrites, whose results differ from the eager ops'.
 
     A ReLU that is fused into a matmul or a convolution loses a NaN. A maximum that is taken before
     a monotonic function, in place of after it, breaks ties and treats a NaN otherwise.
+    `(1 - p) + epsilon` as `(1 + epsilon) - p` loses much of epsilon, and so changes a loss.
     """
+    for op in (each for each in graph.get_operations() if each.type in _SUMS):
+        if op.outputs[0].dtype.is_floating and any(x.op.type == "Const" for x in op.inputs):
+            for inner in (x.op for x in op.inputs if x.op.type in _SUMS):
+                compat.keep_unfused(inner)
     for op in (each for each in graph.get_operations() if _MOVED_BY_GRAPPLER.match(each.type)):
         compat.keep_unfused(source := op.inputs[0].op)
         for addend in source.inputs if source.type in ("Add", "AddV2", "AddN") else ():
@@ -76,9 +84,22 @@ class Trace:
         self._links, self._leaves = _with_attached(results)[1], _leaves(results)[1]
         self._count, traced = sum(each is _TENSOR for each in self._leaves), list[Any]()
 
+        # AutoGraph is for the call alone. It would be slow on our own functions, and warn of them.
+        unconverted = tf.autograph.experimental.do_not_convert
+
         def flat(*placeholders: Any) -> list[Any]:
-            with dense_as_one_matmul():
-                traced[:] = [call.on(placeholders)]
+            with unconverted(patched)(placeholders):
+                return list(unconverted(flattened)(call.on(placeholders)))
+
+        def patched(placeholders: Sequence[Any]) -> contextlib.ExitStack:
+            self._branches = SizeBranches(placeholders)
+            with contextlib.ExitStack() as stack:
+                stack.enter_context(dense_as_one_matmul())
+                stack.enter_context(self._branches.following(call.tensors))
+                return stack.pop_all()
+
+        def flattened(given: Any) -> list[Any]:
+            traced[:] = [given]
             tf.nest.assert_same_structure(traced[0], results)
             pairs = list(zip(tf.nest.flatten(traced[0]), self._leaves, strict=True))
             if any(x != y for x, y in pairs if isinstance(y, int | float | str)):
@@ -92,11 +113,12 @@ class Trace:
         specs = [
             tf.TensorSpec(shape, x.dtype) for shape, x in zip(sizes, call.tensors, strict=True)
         ]
-        python = flat if autograph else tf.autograph.experimental.do_not_convert(flat)
+        python = flat if autograph else unconverted(flat)
         with readers_noted() as self.doubts:
             function = tf.function(python, autograph=autograph).get_concrete_function(*specs)
         # Converted code looks at sizes through TensorFlow's own functions, and so unseen.
         self.doubts |= {"AutoGraph"} if autograph else set()
+        self.doubts |= {"an `if`"} if self._branches.taken else set()
         self.function, self._structure = Differentiable(function), traced[0]
         if op := effects.unrepeatable(effects.op_types([self.function.atomic])):
             raise Untraceable(f"{op} keeps state or a random stream")
@@ -148,6 +170,8 @@ class Trace:
 
         False if the trace writes a variable whose earlier value is not known.
         """
+        if not self._branches.suit(tensors):
+            raise Wrong("it takes another branch at these sizes")
         args = self._arguments(tensors)
         # Under a tape, this is the function that later calls will run.
         recording = self.function.recording(args)

@@ -42,6 +42,8 @@ def arrange(config: Config) -> Callable[[], None]:
             log.add("failed", "--amp", f"nothing ran in bf16; {step}")
         if config.int8_tolerance and not log.has_lowered:
             found = (x for kind in _WHY_NOT for x in log if x.kind == kind and " in int8" in x.text)
+            # Where weights alone were refused, the other variant may only have lacked time.
+            found = (x for x in found if x.kind != "refused" or " in int8 weights" not in x.text)
             why = next(found, "no inference ran for long enough")
             log.add("failed", "--int8", f"nothing ran in int8 ({why}); -v says more")
         if config.report:
