@@ -116,6 +116,8 @@ def in_joblib(jobs):
     return max(joblib.Parallel(jobs)(joblib.delayed(threads)() for _ in range(16)))
 if __name__ == "__main__":
     context = mp.get_context(sys.argv[1])
+    # From Python 3.14 the server would run this module itself, once for all its children.
+    mp.set_forkserver_preload([])
     print(eval(sys.argv[2]))
 """
 METHODS = ("fork", "spawn", "forkserver")

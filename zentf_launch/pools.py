@@ -24,6 +24,8 @@ _FEWEST = {"TF_NUM_INTEROP_THREADS": 2}
 # A worker's first task may start while the rest are being submitted, so it waits for a pause.
 _SECONDS_BETWEEN_TASKS, _MOST_WAITS = 0.01, 20
 _ATTRIBUTE = "zentf_environ"
+# A pool whose insides are not as expected runs its workers as plain Python would.
+_MISFITS = OSError, AttributeError, LookupError, TypeError, ValueError
 _starting = threading.local()
 _settled: set[int] = set()
 
@@ -73,10 +75,13 @@ def _for_child(frame: FrameType | None) -> dict[str, str]:
         if module == "multiprocessing.pool":
             return _shares(int(frame.f_locals.get("processes") or 1))
         if module == "concurrent.futures.process":
-            return _for_workers_of(starter)
+            # From Python 3.14 a function starts the worker, for an executor further out.
+            kind = frame.f_globals["ProcessPoolExecutor"]
+            for executor in (x for x in list(frame.f_locals.values()) if isinstance(x, kind)):
+                return _for_workers_of(executor)
         if module.endswith("loky.process_executor"):
             return _shares(int(getattr(starter, "_max_workers", 1)))
-        if not module.startswith("uvicorn."):
+        if not module.startswith(("uvicorn.", "concurrent.futures.process")):
             break
         if workers := getattr(getattr(starter, "config", None), "workers", 0):
             return _shares(int(workers))
@@ -88,7 +93,7 @@ def _sharing_start(original: Callable[[Any], None]) -> Callable[[Any], None]:
     @functools.wraps(original)
     def start(self: Any) -> None:
         shares: dict[str, str] = {}
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(*_MISFITS):
             shares = _for_child(sys._getframe(1))
         # loky starts its workers with these, and they may hold the user's own wishes.
         if isinstance(theirs := vars(self).get("env"), dict):
@@ -138,7 +143,7 @@ def _count_task(executor: Any, *unused: Any) -> None:
     import tempfile
     import weakref
 
-    with contextlib.suppress(OSError):
+    with contextlib.suppress(*_MISFITS):
         if VARIABLE in os.environ and "zentf_tasks" not in vars(executor):
             descriptor, executor.zentf_tasks = tempfile.mkstemp(prefix="zentf-tasks-")
             os.close(descriptor)

@@ -123,8 +123,8 @@ class Accuracy:
         sums = np.sum([np.reshape(each, (-1, 2)) for each in squares], 0)
         return max(_relative(sums[:, 0], sums[:, 1]), float(np.mean(differing)))
 
-    def is_close_call(self, found: Sequence[Any]) -> bool:
-        """Whether a top label leads by less than int8's usual error in such a lead.
+    def is_close_call(self, found: Sequence[Any], margin: float) -> bool:
+        """Whether a top label leads by less than `margin` times int8's usual error in a lead.
 
         Among more than two rows there is nearly always one, so such a call is never close.
         """
@@ -133,4 +133,4 @@ class Accuracy:
         if (scores := self._ranked(found)) is None:
             return False
         lead, errors = _leads(scores, _best_two(scores)).min(), [x[2] for x in list(self.recent)]
-        return bool(lead**2 * len(errors) < sum(errors))
+        return bool(lead**2 * len(errors) < margin**2 * sum(errors))

@@ -19,7 +19,9 @@ _FEWEST_DIFFERENT_CALLS = 4
 # inputs have moved for good.
 _RELIEF, _MOST_DECLINED = 0.25, 8
 # At most this share of the calls is left to fp32 for a close label, and so many in a row.
-_SHARE_OF_CLOSE_CALLS, _CLOSE_CALLS_IN_A_ROW = 1 / 6, 3
+_SHARE_OF_CLOSE_CALLS, _CLOSE_CALLS_IN_A_ROW = 1 / 6, 8
+# What counts as close narrows from this as that share is used up, so it goes to the closest calls.
+_WIDEST_MARGIN = 1.5
 
 
 class Audited:
@@ -40,7 +42,8 @@ class Audited:
         self._build, self._reference, self.accuracy = build, reference, accuracy
         self._tolerance, self._places, self._on_doubt = tolerance, places, on_doubt
         self._compared: set[Hashable] = set()
-        self._until_audit = self._declined = self._close_calls = 0.0
+        self._until_audit = self._declined = 0.0
+        self._close_calls = _CLOSE_CALLS_IN_A_ROW / 2
         self._failure = ""
 
     def holds(self, call: Any) -> bool:
@@ -92,7 +95,8 @@ class Audited:
         if self._until_audit < 0 or (is_unproven and self._signature(args) not in self._compared):
             return self._audit(args, found)
         self._close_calls = min(self._close_calls + _SHARE_OF_CLOSE_CALLS, _CLOSE_CALLS_IN_A_ROW)
-        if self._close_calls >= 1 and self.accuracy.is_close_call(found):
+        margin = _WIDEST_MARGIN * self._close_calls / _CLOSE_CALLS_IN_A_ROW
+        if self._close_calls >= 1 and self.accuracy.is_close_call(found, margin):
             self._close_calls -= 1
             return None
         log.has_lowered = True

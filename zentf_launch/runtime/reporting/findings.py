@@ -114,7 +114,7 @@ def _general_hints(config: Config, hot: list[Site]) -> Iterator[str]:
 
 
 def _eager_hints() -> Iterator[str]:
-    line, seconds = busiest_eager_line() or (None, 0.0)
+    line, seconds = busiest_eager_line()
     if line and seconds >= _SECONDS_WORTH_A_HINT:
         inside = f" inside {line.package}" if line.package else ""
         yield (

@@ -54,9 +54,9 @@ def _in_child() -> None:
 runtime.after_fork["program"] = _in_child
 
 
-def busiest_eager_line() -> tuple[Line, float] | None:
+def busiest_eager_line() -> tuple[Line | None, float]:
     lines = dict(_Process.sampler.eager_lines) if _Process.sampler else {}
-    return max(lines.items(), key=lambda item: item[1], default=None)
+    return max(lines.items(), key=lambda item: item[1], default=(None, 0.0))
 
 
 def _speed_up(seconds: float, covered: float, all_covered: float) -> float:
@@ -77,6 +77,6 @@ def program() -> Program:
         scale = (seconds - covered) / sampled
         rest = {part: round(scale * _Process.sampler.seconds[part], 2) for part in PARTS}
     speed_up = round(_speed_up(seconds, covered, all_covered), 2) if Site.measuring else None
-    line = busiest_eager_line()
-    eager = line and {**line[0]._asdict(), "seconds": round(line[1], 2)}
+    line, spent = busiest_eager_line()
+    eager = line and {"where": line.where, "package": line.package, "seconds": round(spent, 2)}
     return Program(round(seconds, 4), round(covered, 4), speed_up, rest, eager)
