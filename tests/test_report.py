@@ -227,6 +227,24 @@ def test_a_fit_compares_its_steps_and_counts_the_rest_on_both_sides(site):
     assert not usage.here.plain
 
 
+def test_looking_at_the_stack_neither_deadlocks_nor_changes_the_collector():
+    code = """
+import gc, threading
+from zentf_launch.runtime.reporting.sampler import _frames
+def look():
+    garbage = [threading.local()]
+    garbage.append(garbage)
+    del garbage
+    return (lambda: threading.get_ident() in _frames())()
+for threshold in range(1, 40):
+    gc.set_threshold(threshold)
+    assert all(look() for _ in range(200)) and gc.isenabled()
+gc.disable()
+print(look(), gc.isenabled())
+"""
+    assert run(sys.executable, "-c", code, timeout=120).stdout == "True False\n"
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

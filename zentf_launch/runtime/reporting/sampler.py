@@ -2,6 +2,9 @@
 
 import _thread
 import collections
+import gc
+import itertools
+import operator
 import re
 import sys
 import threading
@@ -20,6 +23,17 @@ _MOST_LINES = 1000
 _LOADING = re.compile(r"importlib|[/\\](saving|saved_model)[/\\]")
 _STARTING = ("from_pretrained", "func_graph_from_py_func")
 _READING = re.compile(r"tensorflow[/\\]python[/\\]data[/\\]")
+
+
+def _frames() -> dict[int, FrameType]:
+    """Python 3.11 deadlocks if it collects garbage inside `sys._current_frames()`.
+
+    These iterators run no bytecode, so no other thread can see that the collector is paused.
+    """
+    call, read = operator.methodcaller("__call__"), sys._current_frames
+    ways = {True: (gc.disable, read, gc.enable), False: (read,)}
+    steps = itertools.chain.from_iterable(map(ways.__getitem__, map(call, [gc.isenabled])))
+    return dict(*filter(None, map(call, steps)))
 
 
 def _part_and_line(innermost: FrameType | None) -> tuple[str | None, Line | None]:
@@ -64,7 +78,7 @@ class Sampler:
             pause = _SHARE_OF_THE_RUN * (last - self._began)
             time.sleep(pause := min(max(pause, _SHORTEST_PAUSE), _LONGEST_PAUSE))
             seconds, last = (now := time.perf_counter()) - last, now
-            part, line = _part_and_line(sys._current_frames().get(self._main))
+            part, line = _part_and_line(_frames().get(self._main))
             if part == EAGER_OPS and seconds > pause + _LONGEST_WAIT_AMONG_OPS:
                 part = OTHER_PYTHON
             if part:
