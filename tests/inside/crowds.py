@@ -87,6 +87,17 @@ def test_waiting_calls_run_as_one_batch_and_keep_their_own_errors(hook, batches)
     service.load(8, lambda: len(batches) > 40)
 
 
+def test_a_bad_request_as_the_sample_only_puts_the_merged_build_off(hook, monkeypatch):
+    function, bad = hook_module("selection.function"), [tf.constant([[1, 2, 50]])]
+
+    def merged(engine, graph, plan, args, reference, build=function.merged):
+        return build(engine, graph, plan, [bad.pop(), *args[1:]] if bad else args, reference)
+
+    monkeypatch.setattr(function, "merged", merged)
+    Service().load(8, lambda: hook.said(MERGED))
+    assert bad == []
+
+
 @pytest.mark.parametrize(
     "ending",
     [

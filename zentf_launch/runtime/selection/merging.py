@@ -118,11 +118,14 @@ def merged(
     """Each number of calls is compared with `reference`. Raises `Refusal` or `Wrong`."""
     if not ((places := places_of_rows(args)) and _keeps_rows_apart(graph, args)):
         raise Refusal("its rows may affect each other, or their number is built in")
-    build = engine.build(_with_rows(graph, args, None), plan, args)
-    found = Merged(build, places, plan.sharing.merged_calls)
     # With their last axis reversed, the sample's arguments make a second, different call.
     other = [tf.reverse(x, [-1]) if at in places else x for at, x in enumerate(args)]
-    pair = [(each, reference(each)) for each in (args, other)]
+    try:
+        pair = [(each, reference(each)) for each in (args, other)]
+    except tf.errors.OpError:
+        raise Postponed("its sample was a bad request") from None
+    build = engine.build(_with_rows(graph, args, None), plan, args)
+    found = Merged(build, places, plan.sharing.merged_calls)
     for count in range(2, plan.sharing.merged_calls + 1):
         calls, wanted = zip(*(pair[at.bit_count() % 2] for at in range(count)), strict=True)
         if (results := found.together(calls)) is None:
