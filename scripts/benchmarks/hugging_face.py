@@ -1,6 +1,6 @@
 """A loop of eager calls on texts of changing lengths. It needs transformers 4.49 and tf-keras.
 
-Usage: hugging_face.py (minilm | pipeline | generate) TEXTS [WARM_UP_SECONDS]
+Usage: hugging_face.py (minilm | pipeline | generate | generate-gpt2) TEXTS [WARM_UP_SECONDS]
 """
 
 import sys
@@ -17,8 +17,8 @@ if sys.argv[1] == "minilm":
 
     def score(text: str) -> float:
         return float(np.abs(model(tokenizer(text, return_tensors="tf")).last_hidden_state).mean())
-elif sys.argv[1] == "generate":
-    name = "distilbert/distilgpt2"
+elif sys.argv[1].startswith("generate"):
+    name = "openai-community/gpt2" if "gpt2" in sys.argv[1] else "distilbert/distilgpt2"
     tokenizer = AutoTokenizer.from_pretrained(name)
     model = TFAutoModelForCausalLM.from_pretrained(name)
 

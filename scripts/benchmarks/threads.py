@@ -1,4 +1,7 @@
-"""Threads call one function of about a millisecond, for pairs.py. Usage: threads.py THREADS"""
+"""Threads call one function of about a millisecond, for pairs.py.
+
+Usage: threads.py THREADS (mlp | dlrm | own_transformer)
+"""
 
 import sys
 import time
@@ -6,9 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from zentf_launch.models.benchmarks.loading import load
+from zentf_launch.models.benchmarks.workload import by_expert
 
 WARM_UP_SECONDS, CALLS = 5, 3000
-threads, run = int(sys.argv[1]), load("mlp", 1).run
+threads, run = int(sys.argv[1]), by_expert(load(sys.argv[2], 1)).run
 
 
 def until(end: float) -> None:

@@ -82,6 +82,10 @@ class Accuracy:
         # square of the error in its top label's lead.
         self.recent = collections.deque(earlier, _RECENT_CALLS)
         self.calls = self.labels = self.agreeing_labels = 0
+        self._note_lead_error()
+
+    def _note_lead_error(self) -> None:
+        self._lead_error = math.sqrt(np.mean([each[2] for each in list(self.recent)] or [0]))
 
     def _ranked(self, results: Sequence[Any]) -> Any:
         """The first result that ranks labels, if there is one."""
@@ -115,6 +119,7 @@ class Accuracy:
             self.agreeing_labels += int((ours.argmax(-1) == theirs.argmax(-1)).sum())
         self.calls += 1
         self.recent.append([squares, differing, lead_error])
+        self._note_lead_error()
 
     @property
     def error(self) -> float:
@@ -128,9 +133,14 @@ class Accuracy:
 
         Among more than two rows there is nearly always one, so such a call is never close.
         """
-        if any(math.prod(compat.shape_of(found[at])[:-1]) > 2 for at in self._scores):
-            return False
-        if (scores := self._ranked(found)) is None:
-            return False
-        lead, errors = _leads(scores, _best_two(scores)).min(), [x[2] for x in list(self.recent)]
-        return bool(lead**2 * len(errors) < margin**2 * sum(errors))
+        for at, are_probabilities in self._scores.items():
+            if (scores := compat.array_of(found[at])).ndim > 1 and scores.shape[-1] > 1:
+                if not 0 < scores.size <= 2 * scores.shape[-1]:
+                    return False
+                rows = scores.reshape(-1, scores.shape[-1]).copy()
+                rows.partition(-2)
+                pairs = _logarithms(rows[:, -2:]) if are_probabilities else rows[:, -2:]
+                return any(
+                    best - second < margin * self._lead_error for second, best in pairs.tolist()
+                )
+        return False
