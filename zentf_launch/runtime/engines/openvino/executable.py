@@ -1,6 +1,8 @@
 """Runs a compiled OpenVINO model on TensorFlow's tensors."""
 
+from collections import deque
 from collections.abc import Sequence
+from threading import get_ident
 from typing import Any
 
 import numpy as np
@@ -46,10 +48,16 @@ class Compiled:
 
     def __init__(self, name: str, model: Model, settings: dict[str, Any]) -> None:
         self._name, self._takes, self._failures = name, model.takes, model.failures
-        self._weights, self._has_streams = model.weights, settings["NUM_STREAMS"] > 1
+        self._weights, self._streams = model.weights, settings["NUM_STREAMS"]
+        self._recent_threads = deque[int](maxlen=4 * self._streams)
         self.compiled = library.core().compile_model(model.model, "CPU", settings)
         self._idle = [_Request(self.compiled)]
         library.keep_from_child(self)
+
+    def _has_more_threads_than_streams(self) -> bool:
+        """`infer` spares a change of thread, but ties its caller to one stream, busy or not."""
+        self._recent_threads.append(get_ident())
+        return len(set(self._recent_threads)) > self._streams
 
     def _run(self, own: _Request, args: Sequence[Any]) -> list[Any] | str:
         """The results, or why TensorFlow must run the call."""
@@ -67,8 +75,7 @@ class Compiled:
                 return BOUNDED.failure
             own.arrays[at][...] = value
         # The results are views of memory that the next call overwrites.
-        if self._has_streams:
-            # `infer` ties a thread to one stream, even while that is busy and another is idle.
+        if self._streams > 1 and self._has_more_threads_than_streams():
             own.request.start_async({}, None)
             own.request.wait()
             arrays = [tensor.data for tensor in own.request.output_tensors]
