@@ -31,9 +31,13 @@ COLOURS = dict(zip(TITLES.values(), ("#9aa0a6", "#d98e2b", "#1a6fd4", "#5c9e6f")
 Cases = dict[str, dict[str, Any]]
 
 
+def _file(name: str) -> dict[str, Any]:
+    return json.loads((DOCS / f"figures/{name}.json").read_text())
+
+
 def read(name: str) -> tuple[str, Cases]:
     """Where it was measured, and for each case its rows by contender."""
-    file = json.loads((DOCS / f"figures/{name}.json").read_text())
+    file = _file(name)
     cases: Cases = {}
     for row in file["results"]:
         cases.setdefault(f"{row['model']}, {row['variant']}", {})[row["contender"]] = row
@@ -70,7 +74,7 @@ def table(name: str) -> str:
         found = [rows[each]["ratio"] for rows in cases.values() if rows.get(each, {}).get("ratio")]
         means.append(f"**{statistics.geometric_mean(found):.2f}** of {len(found)}" if found else "")
     lines.append(["Geometric mean", "", *means, "", ""])
-    return "\n".join([f"{caption}:\n", *(f"| {' | '.join(line)} |" for line in lines)])
+    return "\n".join([f"{caption}; {_file(name)['date']}:\n", *(f"| {' | '.join(line)} |" for line in lines)])
 
 
 def chart(name: str) -> str:

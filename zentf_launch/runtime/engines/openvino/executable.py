@@ -48,7 +48,7 @@ class Compiled:
 
     def __init__(self, name: str, model: Model, settings: dict[str, Any]) -> None:
         self._name, self._takes, self._failures = name, model.takes, model.failures
-        self._weights, self._streams = model.weights, settings["NUM_STREAMS"]
+        self._weights, self._streams = model.weights, int(settings["NUM_STREAMS"])
         self._recent_threads = deque[int](maxlen=4 * self._streams)
         self.compiled = library.core().compile_model(model.model, "CPU", settings)
         self._idle = [_Request(self.compiled)]
