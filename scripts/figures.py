@@ -9,6 +9,7 @@ import statistics
 from pathlib import Path
 from typing import Any
 
+from zentf_launch.bench import corpus
 from zentf_launch.bench.chart import bars
 
 DOCS = Path(__file__).parent.parent / "docs"
@@ -61,9 +62,38 @@ def _ratio(row: dict[str, Any] | None) -> str:
 
 def table(name: str) -> str:
     caption, cases = read(name)
+    lines = (_of_corpus if name == "corpus" else _of_models)(cases)
+    lines.insert(1, ["---"] * len(lines[0]))
+    heading = f"{caption}; {_file(name)['date']}:\n"
+    return "\n".join([heading, *(f"| {' | '.join(line)} |" for line in lines)])
+
+
+def _of_corpus(cases: Cases) -> list[list[str]]:
+    ways = "launcher", "warm"
+    lines = [
+        [
+            "Workload",
+            "Package",
+            "Plain, s",
+            "First run",
+            "Second",
+            "Reported",
+            "Peak MB: plain, ours",
+        ]
+    ]
+    for rows in cases.values():
+        plain, ours = rows["plain"], rows["launcher"]
+        about = "{package}, {kind}".format_map(corpus.catalog()[plain["model"]])
+        gains = (f"{x['ratio']:.2f}" if x["ratio"] else x["status"] for x in map(rows.get, ways))
+        last = f"{ours['reported']:.2f}", f"{plain['peak_mb']:.0f}, {ours['peak_mb']:.0f}"
+        lines.append([plain["model"], about, f"{plain['p50_ms'] / 1e3:.0f}", *gains, *last])
+    means = (statistics.geometric_mean(rows[x]["ratio"] for rows in cases.values()) for x in ways)
+    return [*lines, ["Geometric mean", "", "", *(f"**{each:.2f}**" for each in means), "", ""]]
+
+
+def _of_models(cases: Cases) -> list[list[str]]:
     shown = [each for each in COLUMNS if any(each in rows for rows in cases.values())][1:]
     lines = [["Case", "Plain, ms", *map(COLUMNS.get, shown), "Engine", "Peak MB: plain, ours"]]
-    lines.append(["---"] * len(lines[0]))
     for case, rows in cases.items():
         plain, ours = rows["plain"], rows["launcher"]
         ratios = (_ratio(rows.get(each)) for each in shown)
@@ -73,8 +103,7 @@ def table(name: str) -> str:
     for each in shown:
         found = [rows[each]["ratio"] for rows in cases.values() if rows.get(each, {}).get("ratio")]
         means.append(f"**{statistics.geometric_mean(found):.2f}** of {len(found)}" if found else "")
-    lines.append(["Geometric mean", "", *means, "", ""])
-    return "\n".join([f"{caption}; {_file(name)['date']}:\n", *(f"| {' | '.join(line)} |" for line in lines)])
+    return [*lines, ["Geometric mean", "", *means, "", ""]]
 
 
 def chart(name: str) -> str:
@@ -103,4 +132,6 @@ def with_tables(page: str) -> str:
 
 if __name__ == "__main__":
     (DOCS / "figures/chart.svg").write_text(chart("plugin"))
+    corpus_chart = corpus.chart_of(_file("corpus")["results"], read("corpus")[0].partition(";")[0])
+    (DOCS / "figures/corpus.svg").write_text(corpus_chart)
     (DOCS / "performance.md").write_text(with_tables((DOCS / "performance.md").read_text()))

@@ -227,22 +227,32 @@ def test_a_fit_compares_its_steps_and_counts_the_rest_on_both_sides(site):
     assert not usage.here.plain
 
 
-def test_looking_at_the_stack_neither_deadlocks_nor_changes_the_collector():
+def test_looking_at_a_busy_stack_neither_stops_the_program_nor_changes_the_collector():
     code = """
-import gc, threading
-from zentf_launch.runtime.reporting.sampler import _frames
-def look():
-    garbage = [threading.local()]
-    garbage.append(garbage)
-    del garbage
-    return (lambda: threading.get_ident() in _frames())()
-for threshold in range(1, 40):
-    gc.set_threshold(threshold)
-    assert all(look() for _ in range(200)) and gc.isenabled()
+import gc, sys, threading, time
+from zentf_launch.runtime.reporting.sampler import stack_of
+class Garbage:
+    def __init__(self):
+        self.cycle, self.local = self, threading.local()
+    def __del__(self):
+        time.sleep(0)
+def recurse(depth):
+    return recurse(depth - 1) if depth else gc.isenabled()
+def look(main=threading.get_ident()):
+    for turn in range(4000):
+        gc.set_threshold(1 + turn % 12)
+        Garbage()
+        names.add([frame.f_code.co_name for frame in stack_of(main)][-1])
+sys.setswitchinterval(1e-5)
+names, states, looker = set(), set(), threading.Thread(target=look)
+looker.start()
+while looker.is_alive():
+    states.add(recurse(30))
 gc.disable()
-print(look(), gc.isenabled())
+print(names, states, len(stack_of(threading.get_ident())) > 0, gc.isenabled())
 """
-    assert run(sys.executable, "-c", code, timeout=120).stdout == "True False\n"
+    done = run(sys.executable, "-c", code, timeout=120)
+    assert done.stdout.endswith("{True} True False\n") and "<module>" in done.stdout
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,9 @@ from typing import Any
 
 from .config import Config
 from .hooks.install import KERAS_PACKAGES, Installer
-from .reporting import findings, program
+from .reporting import findings
 from .reporting.report import Report
+from .reporting.usage import Site
 from .state import runtime
 
 _installer: Installer | None = None
@@ -23,7 +24,7 @@ def imported(module: Any) -> None:
 
 
 def measure_gains() -> None:
-    program.start_measuring()
+    Site.measuring = True
 
 
 def enable(environ: Mapping[str, str], *, plugin_active: bool) -> None:

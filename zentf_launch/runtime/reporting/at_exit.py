@@ -15,6 +15,7 @@ from ..events import log
 from . import program
 from .findings import report
 from .report import Report
+from .usage import Site
 
 # The kinds of event that say why nothing ran in int8, the most telling first.
 _WHY_NOT = ("wrong", "lost", "failed", "info", "refused")
@@ -62,7 +63,8 @@ def arrange(config: Config) -> Callable[[], None]:
 
     atexit.register(finish)
     if config.report or config.verbose:
-        program.start_measuring()
+        Site.measuring = True
+        program.start_sampling()
         if signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
             with contextlib.suppress(ValueError):  # Only the main thread may set a handler.
                 signal.signal(signal.SIGTERM, finish_and_die)

@@ -32,8 +32,7 @@ def begin() -> None:
     _Process.began = getattr(hook, "armed_at", _Process.began)
 
 
-def start_measuring() -> None:
-    Site.measuring = True
+def start_sampling() -> None:
     if not _Process.sampler:
         _Process.sampler = Sampler(_Process.began)
         with contextlib.suppress(RuntimeError):  # The process may start no more threads.

@@ -2,6 +2,7 @@
 
 import _thread
 import collections
+import functools
 import gc
 import itertools
 import operator
@@ -9,7 +10,9 @@ import re
 import sys
 import threading
 import time
+from collections.abc import Callable
 from types import FrameType
+from typing import Any
 
 from ..ownership import Line, line_among, package_of
 from .usage import Site
@@ -25,25 +28,28 @@ _STARTING = ("from_pretrained", "func_graph_from_py_func")
 _READING = re.compile(r"tensorflow[/\\]python[/\\]data[/\\]")
 
 
-def _frames() -> dict[int, FrameType]:
-    """Python 3.11 deadlocks if it collects garbage inside `sys._current_frames()`.
+def _uncollected(native: Callable[[], Any]) -> Any:
+    """Python 3.11 deadlocks or crashes if it collects garbage while it reads a thread's frames.
 
     These iterators run no bytecode, so no other thread can see that the collector is paused.
     """
-    call, read = operator.methodcaller("__call__"), sys._current_frames
-    ways = {True: (gc.disable, read, gc.enable), False: (read,)}
+    call = operator.methodcaller("__call__")
+    ways = {True: (gc.disable, native, gc.enable), False: (native,)}
     steps = itertools.chain.from_iterable(map(ways.__getitem__, map(call, [gc.isenabled])))
-    return dict(*filter(None, map(call, steps)))
+    return next(each for each in list(map(call, steps)) if each is not None)
 
 
-def _part_and_line(innermost: FrameType | None) -> tuple[str | None, Line | None]:
+def stack_of(thread: int) -> list[FrameType]:
+    """From the innermost frame outwards."""
+    innermost = _uncollected(sys._current_frames).get(thread)
+    outwards = itertools.accumulate(itertools.repeat("f_back"), getattr, initial=innermost)
+    return list(_uncollected(functools.partial(list, itertools.takewhile(bool, outwards))))
+
+
+def _part_and_line(stack: list[FrameType]) -> tuple[str | None, Line | None]:
     """The part is None inside a row's call."""
-    stack, frame = [], innermost
-    while frame:
-        if frame.f_code is Site.run.__code__:
-            return None, None
-        stack.append(frame)
-        frame = frame.f_back
+    if any(frame.f_code is Site.run.__code__ for frame in stack):
+        return None, None
     line = line_among(stack)
     packages = [package_of(each.f_code.co_filename) for each in stack]
     # A module of the user's may do all of the program's work while it is imported.
@@ -78,7 +84,7 @@ class Sampler:
             pause = _SHARE_OF_THE_RUN * (last - self._began)
             time.sleep(pause := min(max(pause, _SHORTEST_PAUSE), _LONGEST_PAUSE))
             seconds, last = (now := time.perf_counter()) - last, now
-            part, line = _part_and_line(_frames().get(self._main))
+            part, line = _part_and_line(stack_of(self._main))
             if part == EAGER_OPS and seconds > pause + _LONGEST_WAIT_AMONG_OPS:
                 part = OTHER_PYTHON
             if part:
