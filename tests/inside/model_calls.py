@@ -306,3 +306,20 @@ def test_a_branch_on_a_size_is_traced_only_for_sizes_that_take_it(hook, keras, m
         before = hook.answered["trace"]
         assert_as_plain(hook, layer, tf.fill((rows, 3), 200.0))
     assert hook.answered["trace"] == before + 1
+
+
+def test_a_second_gradient_passes_a_max_pool_that_keeps_the_size(hook, keras):
+    layers, x = keras.layers, tf.random.stateless_normal((2, 5, 5, 3), (1, 2))
+    pool = layers.Rescaling(0.5, 0.1), layers.MaxPooling2D(2, 1, "same")
+    model = network(keras, *pool, layers.Flatten(), layers.Dense(1), shape=(5, 5, 3))
+
+    def penalised():
+        with tf.GradientTape() as outer:
+            with tf.GradientTape() as inner:
+                inner.watch(x)
+                y = model(x)
+            penalty = tf.reduce_sum(inner.gradient(y, x) ** 2)
+        return outer.gradient(penalty, model.trainable_variables[0])
+
+    assert_as_plain(hook, lambda: hot(penalised))
+    assert hook.answered["trace"] and np.abs(penalised()).max() > 0.01

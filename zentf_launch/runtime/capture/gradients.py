@@ -31,6 +31,15 @@ def _carries_gradient(tensor: Any) -> bool:
     return bool(dtype.is_floating or dtype.is_complex or dtype in (tf.resource, tf.variant))
 
 
+def _overwritten_inputs(graph: Any) -> list[Any]:
+    """Up to TensorFlow 2.22 at least, max pooling's second gradient may reuse its input's memory.
+
+    It clears that before it reads it. A tensor that is also a result is never reused.
+    """
+    pools = (op for op in graph.get_operations() if op.type.startswith("MaxPool"))
+    return [op.inputs[2] for op in pools if "GradGrad" in op.type]
+
+
 class _Backward:
     """The gradients of some tensors of a graph with respect to others, as a function."""
 
@@ -52,6 +61,7 @@ class _Backward:
                 ys, xs, given, stop_gradients=cuts, src_graph=forward
             )
             flat = tf.nest.flatten(self.gradients, expand_composites=True)
+            flat += _overwritten_inputs(graph)
             graph.outputs = [tf.identity(each) for each in flat if each is not None]
         graph.inputs, graph.structured_outputs = given + graph.internal_captures, [*graph.outputs]
         self.captures = graph.external_captures
