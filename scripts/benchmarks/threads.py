@@ -11,7 +11,7 @@ import numpy as np
 from zentf_launch.models.benchmarks.loading import load
 from zentf_launch.models.benchmarks.workload import by_expert
 
-WARM_UP_SECONDS, CALLS = 6, 10_000
+WARM_UP_SECONDS, CALLS = 5, 3000
 threads, run = int(sys.argv[1]), by_expert(load(sys.argv[2], 1)).run
 
 
