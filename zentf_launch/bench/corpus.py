@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +39,7 @@ def _command(*args: str) -> list[str]:
     return [str(_file("__main__.py")), *args]
 
 
+@cache
 def catalog() -> dict[str, dict[str, Any]]:
     return dict(json.loads(_file("catalog.json").read_text()))
 
@@ -102,7 +104,8 @@ def measure(name: str, field: Testbed, method: Method) -> list[Row]:
             except Failure as failure:
                 cold.fail(failure)
     plain = results[BASELINE]
-    for wanted in [found for result, found in answers if result is plain][:1]:
+    wanted = next((found for result, found in answers if result is plain), None)
+    if wanted is not None:
         tolerance = _TOLERANCE_OF_TRAINING if entry.get("trains") else plain.tolerance
         for result, found in answers:
             if not same_text(wanted, found, tolerance):

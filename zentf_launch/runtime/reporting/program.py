@@ -13,7 +13,7 @@ from .sampler import PARTS, Sampler
 from .usage import Site, sites
 
 # Under `python`, the collector's walks through the imported modules take this share of their time
-# more. It cannot be measured inside a run, so it comes from paired runs that only import Keras.
+# more. It cannot be measured inside a run, and this is a rough guess.
 _COLLECTORS_SHARE = 0.4
 # The tapes' hook adds its own.
 gauges: list[Gauge] = []
