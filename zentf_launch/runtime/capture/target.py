@@ -113,7 +113,7 @@ class CaptureTarget:
     def sizes_of(self, call: Call) -> Sizes:
         return call.sizes
 
-    def default(self, call: Call, *, freeze: bool) -> None:
+    def default(self, call: Call, *, freeze: bool, is_brief: bool = False) -> None:
         return None
 
     def first_plans(self, call: Call) -> list[Plan]:

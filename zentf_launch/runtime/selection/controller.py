@@ -185,7 +185,7 @@ class Controller:
         # The function for an epoch's last batch runs only steps that lie far apart.
         if before > ahead > 0 and history.calls > max(calls, 1):
             share_of_steps = (history.calls - calls) / (before - ahead)
-            horizon = ahead * share_of_steps * history.seconds / (history.calls - 1)
+            horizon = ahead * share_of_steps * policy.usual_seconds(history)
         remembered = self.ledger.remembered
         if (left := (remembered.calls - history.calls) * remembered.call_seconds) > 0:
             horizon = max(horizon or 0, left)
@@ -227,6 +227,11 @@ class Controller:
             return action if action.at_once or (can_start and self._is_its_turn(action)) else None
         seconds = min(self._history.quickest, ledger.remembered.call_seconds or math.inf)
         survey = Job(partial(self._target.plans, call, seconds, ledger.engines_to_survey(sizes)))
+        # TensorFlow sets up a first call on one core, so a known winner is built beside that.
+        if outlook.is_settled and not history.calls:
+            survey.run()
+            ledger.adopt(survey.result())
+            return self._decide(call, sizes)
         if runtime.worker.start(survey):
             self.state, self._survey = State.SURVEYING, survey
         return None

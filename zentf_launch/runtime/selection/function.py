@@ -15,6 +15,7 @@ from ..graph import analysis, costs, effects
 from ..graph.editable import Graph
 from ..graph.effects import Access
 from ..graph.emit import Call
+from ..graph.passes.gathers import share_reads
 from ..graph.traced import Traced
 from ..guards import FrozenWeights, Guard
 from ..interrupts import contained
@@ -95,10 +96,17 @@ class FunctionTarget:
         self._frozen[plan.frozen] = [at for at, x in enumerate(graph.args) if x in plan.frozen]
         return plan
 
-    def default(self, call: Sequence[Any], *, freeze: bool) -> Entry | None:
+    def _can_run_as_traced(self) -> bool:
+        """For a few calls. After one gather from a tied table, every read of it makes a copy."""
+        gathers_rows = "ResourceGather" in self._traced.ops
+        return not (self._config.amp or (gathers_rows and share_reads(self._traced.graph())))
+
+    def default(self, call: Sequence[Any], *, freeze: bool, is_brief: bool = False) -> Entry | None:
         if analysis.HEAVY.isdisjoint(self._traced.ops):
             return None
         with contained(self.name, "runs unchanged"):
+            if is_brief and self._can_run_as_traced():
+                return None
             graph = self._traced.graph()
             # A second copy of a seeded random op would start its stream again.
             freeze &= self._config.frozen_weights and not effects.kernel_state(self._traced.ops)

@@ -34,9 +34,6 @@ class Ledger:
         self.verdicts: dict[Variant, Verdict] = {}
         # The fastest first.
         self.kept: Route = ()
-        self.default = target.default(call, freeze=True)
-        # The default runs before anything is verified, so it is compared beside the first build.
-        self.unverified = self.default
         # For sizes that need no further decision, the entries to try in order.
         self.routes: dict[Sizes, Route] = {}
         self._first_plans = target.first_plans(call)
@@ -57,6 +54,11 @@ class Ledger:
                     target.name, target.identity(call), self.history, self.verdicts
                 )
             self.remember()
+        verdicts, calls, seconds = self.remembered
+        self._default_due = policy.wait_for_winner(verdicts, calls * seconds)
+        self.default = target.default(call, freeze=True, is_brief=self._default_due > 0)
+        # The default runs before anything is verified, so it is compared beside the first build.
+        self.unverified = self.default
 
     def remember(self) -> bool:
         """Takes in what the store holds. True if that has a verdict which is new here."""
@@ -226,6 +228,10 @@ class Ledger:
 
     def drop_failed(self, call: Any) -> None:
         """Takes out the entries that the hot path has found broken."""
+        if not self.default and 0 < self._default_due < self.history.unaided.seconds:
+            self._default_due = 0
+            self.default = self.unverified = self._target.default(call, freeze=True)
+            self.forget_routes()
         if self.default and (failure := self.default.failure):
             if isinstance(failure, Exception):
                 self._drop_default(Verdict(self.default.variant, "failed", brief(failure)), None)

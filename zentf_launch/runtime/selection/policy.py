@@ -35,6 +35,8 @@ _COST_OF_MEMORY = 10
 # time that it would double the process's memory.
 _MARGIN, _MARGIN_FOR_MEMORY = 0.03, 0.1
 _LONGEST_REST = 64
+# Undisturbed calls of one size take up to this many times their quickest, on average.
+_MEAN_OVER_QUICKEST = 1.3
 # What Keras's loop and a call cost for one batch, whatever its size.
 _SECONDS_FOR_EACH_BATCH = 0.0004
 # Run time between two looks at the policy.
@@ -123,6 +125,12 @@ def for_crowds(plans: Sequence[Plan], callers: int, most_streams: int) -> Iterat
 def chunking_pays(batches: int, layers: int, patience: float) -> bool:
     """`batches` is how many `predict` has been asked for so far, the present call's included."""
     return batches * _SECONDS_FOR_EACH_BATCH > patience * trace_of(layers).seconds
+
+
+def usual_seconds(history: History) -> float:
+    """Of one call. The first few share Python's lock with a survey, which inflates their mean."""
+    mean = history.seconds / max(history.calls - 1, 1)
+    return min(mean, _MEAN_OVER_QUICKEST * history.quickest) if len(history.by_sizes) == 1 else mean
 
 
 def memory_needed(plan: Plan, outlook: Outlook) -> Memory:
@@ -334,6 +342,16 @@ def is_worth_storing(history: History) -> bool:
 
 def calls_expected(calls: int) -> int:
     return _TIMES_AS_LONG * calls
+
+
+def wait_for_winner(verdicts: Sequence[Verdict], run_seconds: float) -> float:
+    """For how much run time a stored winner is awaited without a default, which has its own set-up.
+
+    `run_seconds` is what the calls took last time. Zero if the winner would not be built at once.
+    """
+    builds = [x.build_seconds or 0 for x in verdicts if x.outcome == "remembered" and x.speed_up]
+    wait = _TIMES_AS_LONG * max(builds, default=0)
+    return wait if run_seconds > wait else 0
 
 
 def is_due_for_a_race(uses: int, age: float) -> bool:

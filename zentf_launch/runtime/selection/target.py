@@ -39,8 +39,11 @@ class Target(Protocol):
 
     def sizes_of(self, call: Any) -> Sizes: ...
 
-    def default(self, call: Any, *, freeze: bool) -> Entry | None:
-        """What runs calls from the first, in place of the reference."""
+    def default(self, call: Any, *, freeze: bool, is_brief: bool = False) -> Entry | None:
+        """What runs calls from the first, in place of the reference.
+
+        `is_brief` says that a stored winner is about to take over.
+        """
 
     def first_plans(self, call: Any) -> list[Plan]:
         """Those that need no survey. While one of them could run a call, no others are sought."""

@@ -29,7 +29,7 @@ def _in_chunks(
 ) -> Any:
     """None if Keras must run the whole call."""
     count = len(tf.nest.flatten(given)[0])
-    if count < _FEWEST_BATCHES * batch:
+    if count < _FEWEST_BATCHES * batch or not is_usual() or model.jit_compile:
         return None
     x = tf.nest.map_structure(np.asarray, keras.as_batches_are_typed(given))
     if not (model.built and all(each.dtype.kind in "fiub" for each in tf.nest.flatten(x))):
@@ -57,6 +57,9 @@ def _in_chunks(
 def _chunking(keras: compat.Keras, original: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(original)
     def predict(self: Any, *args: Any, **kwargs: Any) -> Any:
+        # The usual request to a server must not pay for the tests below.
+        if len(args) == 1 and type(args[0]) is np.ndarray and args[0].shape[:1] == (1,):
+            return original(self, *args, **kwargs)
         given = dict(zip(("x", "batch_size", "verbose"), args, strict=False)) | kwargs
         others = (
             value for name, value in kwargs.items() if name not in ("x", "batch_size", "verbose")
@@ -65,7 +68,7 @@ def _chunking(keras: compat.Keras, original: Callable[..., Any]) -> Callable[...
         # Whatever goes wrong, Keras's own loop then says so in its own words.
         with contained():
             is_plain = len(args) <= 3 and not any(others) and runtime.is_on
-            if is_plain and is_in_memory((x,), size) and is_usual() and not self.jit_compile:
+            if is_plain and is_in_memory((x,), size):
                 found = _in_chunks(
                     keras, original, self, x, size or 32, given.get("verbose", "auto")
                 )
