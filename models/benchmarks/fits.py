@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import keras
 import numpy as np
 
+from . import heavy
 from .vision import calibrated
 from .workload import Workload
 
@@ -17,6 +18,8 @@ class Task(NamedTuple):
     model: Any
     x: Any
     epochs: int
+    # Whether every back end of Keras gives the same losses, as none of them draws a number.
+    is_portable: bool = False
 
 
 def _noise(*shape: int) -> Any:
@@ -53,24 +56,41 @@ def _cnn() -> Task:
     return Task(keras.Sequential(body), _noise(8192, 28, 28, 1), 6)
 
 
-_TASKS = {"tabular": _tabular, "transfer": _transfer, "text": _text, "cnn": _cnn}
+def _portable(body: Any, rows: int, epochs: int) -> Task:
+    return Task(keras.Sequential([body]), _noise(rows, *body.input_shape[1:]), epochs, True)
+
+
+_TASKS = {
+    "tabular": _tabular,
+    "transfer": _transfer,
+    "text": _text,
+    "cnn": _cnn,
+    "residual": lambda: _portable(heavy.residual(layers.Conv2D), 2048, 4),
+    "separable": lambda: _portable(heavy.residual(layers.SeparableConv2D), 2048, 10),
+    "transformer": lambda: _portable(heavy.transformer(), 2048, 6),
+}
 
 
 def _compiled(name: str) -> tuple[Task, Any]:
     keras.utils.set_random_seed(0)
     task = _TASKS[name]()
     task.model.add(layers.Dense(4, "softmax"))
-    task.model.compile("adam", "sparse_categorical_crossentropy", metrics=["accuracy"])
+    if task.is_portable:
+        heavy.draw_weights(task.model)
+    # At the usual rate, rounding grows in the deep models until no two runs agree.
+    optimizer = keras.optimizers.Adam(1e-4 if task.is_portable else 1e-3)
+    task.model.compile(optimizer, "sparse_categorical_crossentropy", metrics=["accuracy"])
     # Which quarter of its values is the largest: something that each of these can learn.
     return task, task.x.reshape(len(task.x), 4, -1).mean(2).argmax(1)
 
 
 def _epoch(name: str, batch: int) -> Workload:
-    (model, x, _), y = _compiled(name)
+    (model, x, _, is_portable), y = _compiled(name)
     rows = min(len(x), 8 * batch)
 
     def fit() -> Any:
-        return np.array(model.fit(x[:rows], y[:rows], batch, verbose=0).history["loss"])
+        history = model.fit(x[:rows], y[:rows], batch, verbose=0, shuffle=not is_portable)
+        return np.array(history.history["loss"])
 
     model.build((None, *x.shape[1:]))
     model.optimizer.build(model.trainable_weights)
@@ -94,12 +114,24 @@ def fit_cnn(batch: int) -> Workload:
     return _epoch("cnn", batch)
 
 
+def fit_residual(batch: int) -> Workload:
+    return _epoch("residual", batch)
+
+
+def fit_separable(batch: int) -> Workload:
+    return _epoch("separable", batch)
+
+
+def fit_transformer(batch: int) -> Workload:
+    return _epoch("transformer", batch)
+
+
 def main() -> None:
     import resource  # Windows has none, and needs it for no case of the suite.
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("task", choices=_TASKS)
-    (model, x, epochs), y = _compiled(parser.parse_args().task)
+    (model, x, epochs, _), y = _compiled(parser.parse_args().task)
     start = time.perf_counter()
     losses = model.fit(x, y, epochs=epochs, validation_split=0.1, verbose=0).history["loss"]
     seconds, peak = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

@@ -18,6 +18,7 @@ from ..planning.settings import Settings, users_environment
 from ..planning.stack import Stack
 
 BASELINE, BF16_PEER, EXPERT, WARM = "plain", "openvino-bf16", "expert", "warm"
+TORCH = "torch"
 # These convert the model, and run it without TensorFlow.
 NNCF_PEERS = ("nncf", "nncf-weights")
 PEERS = ("openvino", BF16_PEER, *NNCF_PEERS)
@@ -39,6 +40,7 @@ CONTENDERS: dict[str, tuple[str, dict[str, Any]]] = {
     "nncf": ("OpenVINO, with weights and activations in int8 by NNCF", {}),
     "nncf-weights": ("OpenVINO, with weights alone in int8 by NNCF", {}),
     EXPERT: ("plain python, with the eager code of a case put into a tf.function", {}),
+    TORCH: ("the same Keras code on its PyTorch back end, for the three heavy fits", {}),
     "plain-again": ("the baseline a second time, which shows the noise", {}),
 }
 _ALIASES = {"cold": "launcher", "python": BASELINE, "frozen-weights": "frozen", "vendor": "amd"}
@@ -58,13 +60,15 @@ class Testbed(NamedTuple):
     stack: Stack
     request: Request
 
-    def _plain(self, command: Sequence[str]) -> Plan:
+    def _plain(self, command: Sequence[str], *, on_torch: bool = False) -> Plan:
         environ = users_environment(os.environ)
         settings = Settings(environ, override=True)
         if self.stack.plugin:
             # An installed plugin turns off op fusion. The hook does nothing here but skip it.
             settings.force("TF_ENABLE_ZENDNN_OPTS", 0, "the baseline")
             set_hook(settings, IDLE)
+        if on_torch:
+            settings.force("KERAS_BACKEND", TORCH, "the contender")
         env = {name: value for name, value in settings.values.items() if value is not None}
         argv = resolve(command, self.request.python, environ).argv
         return Plan(
@@ -79,8 +83,8 @@ class Testbed(NamedTuple):
             raise LaunchError("OpenVINO is not installed; run pip install openvino")
         if name == BF16_PEER and not self.machine.cpu.fast_bf16:
             raise LaunchError(f"{name} needs a CPU with bf16; compare with openvino")
-        if name in (BASELINE, "plain-again", EXPERT, *PEERS):
-            return Contender(name, self._plain(command))
+        if name in (BASELINE, "plain-again", EXPERT, TORCH, *PEERS):
+            return Contender(name, self._plain(command, on_torch=name == TORCH))
         options |= CONTENDERS[name][1] if name in CONTENDERS else {}
         if name == WARM:
             options["cache"] = tempfile.mkdtemp(prefix="zentf-bench-")
@@ -98,7 +102,7 @@ def chosen(text: str, field: Testbed) -> list[str]:
     for word in text.lower().replace(",", " ").split():
         name = _ALIASES.get(word, word)
         if name == "all":
-            absent = {"plain-again", EXPERT, WARM, *NNCF_PEERS}
+            absent = {"plain-again", EXPERT, WARM, TORCH, *NNCF_PEERS}
             absent |= set() if field.stack.openvino else {*PEERS, "int8"}
             absent |= set() if field.machine.cpu.fast_bf16 else {BF16_PEER}
             absent |= set() if field.stack.plugin else {"zentf", "amd", "amd-threads"}

@@ -17,7 +17,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from .. import __version__
 from ..bench import corpus, report
 from ..bench.cases import Case, cases_for, catalog, default_cases
-from ..bench.contenders import CONTENDERS, EXPERT, PEERS, Contender, Testbed, chosen
+from ..bench.contenders import CONTENDERS, EXPERT, PEERS, TORCH, Contender, Testbed, chosen
 from ..bench.pairing import Method, measure_models
 from ..bench.results import Measurement
 from ..bench.scripts import measure_script
@@ -89,6 +89,7 @@ def _contenders(
 ) -> list[Contender]:
     converts = not (case.script or case.has("training") or case.has("keras") or case.kind == "bf16")
     names = [name for name in names if name != EXPERT] + [EXPERT] * case.has("own_code")
+    names = [name for name in names if name != TORCH or case.has("portable")]
     found = [field.contender(name, case.command) for name in names if converts or name not in PEERS]
     if instances:
         found.append(field.contender(f"instances-{instances}", case.command, instances=instances))

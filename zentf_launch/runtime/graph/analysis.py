@@ -59,9 +59,13 @@ SIZE_OPERANDS = {
 }
 
 
-def takes_gradients(graph: Graph) -> bool:
+def is_gradient(node: Node) -> bool:
     """By the name scopes in which TensorFlow puts them."""
-    return any(re.search(r"(^|/)(gradient_tape|gradients(_\d+)?)/", name) for name in graph.nodes)
+    return bool(re.search(r"(^|/)(gradient_tape|gradients(_\d+)?)/", node.name))
+
+
+def takes_gradients(graph: Graph) -> bool:
+    return any(map(is_gradient, graph.nodes.values()))
 
 
 def deciding_sizes(graph: Graph) -> set[str]:

@@ -14,7 +14,7 @@ from .analysis import HEAVY
 from .editable import Graph, Node, must_compile
 from .effects import CONTROL_FLOW
 from .emit import Registered
-from .passes import convolutions, gathers, matmuls, mixed_precision
+from .passes import broadcasts, convolutions, gathers, matmuls, mixed_precision, onednn
 
 
 def dispatcher(config: Config, with_plugin: bool) -> Dispatcher:
@@ -69,10 +69,9 @@ class Rewriter:
         library = self._dispatcher.engine
         # Eigen's bf16 kernels are far slower than rounding around its fp32 ones.
         self._bf16_kernels = config.fast_bf16 and library != "eigen"
-        # Should this private kernel ever fail, only a pure function can be run again without it.
-        self._onednn_depthwise = (
-            pure and not bf16 and config.avx2 and library == "eigen" and _few_inter_op_threads()
-        )
+        self._onednn = not bf16 and config.avx2 and library == "eigen" and _few_inter_op_threads()
+        # Should this fused kernel ever fail, only a pure function can be run again without it.
+        self._onednn_depthwise = pure and self._onednn
         self.done: list[str] = []
 
     def _changes(self, graph: Graph) -> bool:
@@ -91,6 +90,8 @@ class Rewriter:
             )
         elif self._bf16:
             self.done += mixed_precision.round_to_bf16(graph, nodes)
+        if self._onednn and self._restructures:
+            self.done += onednn.reroute(graph, nodes)
         added = [node for name, node in graph.nodes.items() if name not in known]
         self.done += matmuls.reroute(graph, [*nodes, *added], self._dispatcher)
 
@@ -100,6 +101,7 @@ class Rewriter:
             self.done += convolutions.fold(
                 graph, frozen=bool(graph.frozen), onednn_depthwise=self._onednn_depthwise
             )
+            self.done += broadcasts.sink(graph)
             graph.prune()
         self.rewrite_locally(graph, list(graph.nodes.values()), whole=True)
         graph.prune()

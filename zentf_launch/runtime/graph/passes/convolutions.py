@@ -5,14 +5,13 @@ pass over the activations. The result here is a pattern that TensorFlow and zent
 """
 
 from dataclasses import dataclass, field
-from functools import cache
 from typing import Any
 
 import tensorflow as tf
 
 from ....kernels.shapes import volume
-from ... import compat
 from ..editable import Graph, Node, Ref
+from .onednn import has_kernel
 
 OPS = ("Conv2D", "DepthwiseConv2dNative")
 _ONEDNN_DEPTHWISE = "_MklNativeFusedDepthwiseConv2dNative"
@@ -85,11 +84,6 @@ def _uses_only_first_output(
 ) -> bool:
     refs = [*graph.outputs, *(ref for use in consumers[node.name] if use for ref in use.inputs)]
     return all(index == 0 for name, index in refs if name == node.name)
-
-
-@cache
-def _has_onednn_depthwise() -> bool:
-    return bool(compat.registered_kernels(_ONEDNN_DEPTHWISE).kernel)
 
 
 def _absorb_padding(graph: Graph, conv: Node, window: list[int]) -> None:
@@ -185,7 +179,7 @@ def fold(graph: Graph, *, frozen: bool, onednn_depthwise: bool) -> list[str]:
             and depthwise
             and kernel.shape[3] == 1
             and conv.attr("padding").s != b"EXPLICIT"
-            and _has_onednn_depthwise()
+            and has_kernel(_ONEDNN_DEPTHWISE)
         )
         if chain.scale or onednn:
             _absorb_padding(graph, conv, kernel.shape.as_list()[:2])

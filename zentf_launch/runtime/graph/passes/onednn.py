@@ -1,0 +1,90 @@
+"""Gives a training step's convolutions and pools to oneDNN, where TensorFlow would use Eigen.
+
+TensorFlow holds both libraries. Eigen's gradients are two to four times slower than oneDNN's.
+"""
+
+from collections.abc import Iterable
+from functools import cache
+
+import tensorflow as tf
+
+from ... import compat
+from ..analysis import is_gradient
+from ..editable import Graph, Node
+
+# Op: where the image, the kernel and the convolved image are, among its inputs and then its result.
+_OPERANDS = {
+    "Conv2D": (0, 1, 2),
+    "Conv2DBackpropInput": (3, 1, 2),
+    "Conv2DBackpropFilter": (0, 3, 2),
+    "DepthwiseConv2dNative": (0, 1, 2),
+    "DepthwiseConv2dNativeBackpropInput": (3, 1, 2),
+    "DepthwiseConv2dNativeBackpropFilter": (0, 3, 2),
+}
+_BY_NAME = {"_kernel": "MklNameChangeOp"}
+
+
+@cache
+def has_kernel(op: str) -> bool:
+    return bool(compat.registered_kernels(op).kernel)
+
+
+def _is_usual(node: Node) -> bool:
+    is_plain = node.attr("data_format").s != b"NCHW" and set(node.attr("dilations").list.i) <= {1}
+    strides = node.attr("strides").list.i
+    is_spatial = len(strides) == 4 and strides[0] == strides[3] == 1 and strides[1] == strides[2]
+    return is_plain and is_spatial and node.attr("padding").s != b"EXPLICIT"
+
+
+def _suits(graph: Graph, node: Node) -> bool:
+    """oneDNN checks few of its operands, so the trace must have shown that they fit."""
+    specs = [graph.spec(ref) for ref in (*node.inputs, (node.name, 0))]
+    image, kernel, result = shapes = [specs[at].shape for at in _OPERANDS[node.op]]
+    if specs[-1].dtype != tf.float32 or any(x.rank != 4 or 0 in x for x in shapes):
+        return False
+    if not all(x.is_fully_defined() for x in (image[1:], kernel, result[1:])):
+        return False
+    if image[3] != kernel[2] or ("Depthwise" in node.op and kernel[3] != 1):
+        return False
+    if "Backprop" in node.op:
+        return is_gradient(node) and image[0] == result[0]
+    # From TensorFlow 2.22, one image alone goes to oneDNN's reference code, 500 times slower.
+    return bool((image[0] or 0) > 1)
+
+
+def _is_plain_pool(graph: Graph, node: Node) -> bool:
+    """Its windows lie inside the image, and it is the gradient that a tape made for them."""
+    image, window = graph.spec(node.inputs[0]), node.attr("ksize").list.i
+    if image.dtype != tf.float32 or image.shape.rank != 4 or 0 in image.shape:
+        return False
+    if not (is_gradient(node) and image.shape[1:].is_fully_defined() and window[::3] == [1, 1]):
+        return False
+    axes = list(zip(image.shape[1:3], window[1:3], node.attr("strides").list.i[1:3], strict=True))
+    is_valid = node.attr("padding").s == b"VALID"
+    return all(size >= k and (is_valid or (k == step and not size % k)) for size, k, step in axes)
+
+
+def _reroute_pool(graph: Graph, node: Node) -> None:
+    """oneDNN's gradient reads where each maximum was, which only its own forward op records."""
+    attrs = {name: node.attr(name) for name in ("T", "ksize", "strides", "padding")} | _BY_NAME
+    image, _, dy = node.inputs
+    pooled = graph.add(node, "_MklNativeMaxPool", [image], workspace_enabled=True, **attrs)
+    inputs = [image, pooled, dy, (pooled[0], 1)]
+    graph.become(node, "_MklNativeMaxPoolGrad", inputs, workspace_enabled=True, **attrs)
+
+
+def reroute(graph: Graph, nodes: Iterable[Node]) -> list[str]:
+    found = [x for x in nodes if (x.op in _OPERANDS or x.op == "MaxPoolGrad") and x.tensors]
+    done = []
+    for node in found if any(map(is_gradient, found)) else ():
+        if not (_is_usual(node) and has_kernel(kernel := f"_MklNative{(op := node.op)}")):
+            continue
+        if op == "MaxPoolGrad" and _is_plain_pool(graph, node):
+            _reroute_pool(graph, node)
+        elif op in _OPERANDS and _suits(graph, node):
+            attrs = {name: node.attr(name) for name in ("T", "strides", "padding")}
+            graph.become(node, kernel, node.inputs, **attrs, **_BY_NAME)
+        else:
+            continue
+        done.append(f"{op} by oneDNN")
+    return done
