@@ -34,7 +34,7 @@ def test_matmuls_are_counted(function, shapes, specs, multiplications):
 
 
 @pytest.mark.parametrize(
-    ("seconds", "avx512", "saturation"), [(0.02, False, 0), (0.003, False, 1), (0.003, True, 0)]
+    ("seconds", "avx512", "saturation"), [(0.02, False, 0), (0.0015, False, 1), (0.003, True, 0)]
 )
 def test_saturation_goes_by_the_cores_vector_width(monkeypatch, seconds, avx512, saturation):
     monkeypatch.setattr(costs, "compute_threads", lambda: 2)

@@ -46,7 +46,9 @@ def test_openvino_is_a_good_guest():
     )
 
 
-@pytest.mark.parametrize(("name", "flags"), [("int8", ["--int8"]), ("crowds", [])])
+@pytest.mark.parametrize(
+    ("name", "flags"), [("int8", ["--int8"]), ("crowds", []), ("sessions", [])]
+)
 def test_what_openvino_alone_offers(name, flags):
     forced = "--engine", "openvino", "--jit", "off"
     assert passes(name, *flags, *forced, KERAS_PACKAGES=" ".join(PACKAGES))
@@ -94,7 +96,7 @@ def test_determinism_gives_equal_bits_whenever_it_is_asked_for():
 
 def test_private_names_stand_in_one_module():
     sources = (REPOSITORY / "zentf_launch/runtime").rglob("*.py")
-    ours = "replace|pyopenvino|inline|resolve_aliases|in_child|start_job|parallel_backends"
+    ours = "plans|replace|pyopenvino|inline|resolve_aliases|in_child|start_job|parallel_backends"
     attribute = rf"(?<!self)(?<!os)(?<!sys)\._(?!{ours})[a-z]"
     private = re.compile(rf"(from|import) (tensorflow\.|(tf_)?keras)|{attribute}")
     found = {path.name for path in sources if private.search(path.read_text())}

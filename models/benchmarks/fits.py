@@ -2,6 +2,7 @@
 
 import argparse
 import time
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import keras
@@ -60,7 +61,7 @@ def _portable(body: Any, rows: int, epochs: int) -> Task:
     return Task(keras.Sequential([body]), _noise(rows, *body.input_shape[1:]), epochs, True)
 
 
-_TASKS = {
+_TASKS: dict[str, Callable[[], Task]] = {
     "tabular": _tabular,
     "transfer": _transfer,
     "text": _text,

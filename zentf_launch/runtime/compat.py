@@ -61,6 +61,7 @@ _NAMES = {
     "gen_linalg_ops": _TF + "ops.gen_linalg_ops",
     "gen_nn_ops": _TF + "ops.gen_nn_ops",
     "BaseSession": _TF + "client.session:BaseSession",
+    "SessionCallable": _TF + "client.session:BaseSession._Callable",
     "c_api": _TF + "client.pywrap_tf_session",
     "c_api_util": _TF + "framework.c_api_util",
     "process_new_ops": _TF + "framework.importer:_ProcessNewOps",
@@ -91,6 +92,7 @@ _ATTRIBUTES = {
     "output_maker_of": ("SymbolicTensor", "_as_tf_output"),
     "target_of": ("BaseSession", "_target"),
     "session_config_of": ("BaseSession", "_config"),
+    "session_of": ("SessionCallable", "_session"),
     "flat_call_of": ("ConcreteFunction", "_call_flat"),
     "runs_eagerly": ("Function", "_run_functions_eagerly"),
     "detector_key_of": ("Function", "_key_for_call_stats"),
@@ -102,6 +104,10 @@ _ATTRIBUTES = {
 # Attributes that the hooks replace.
 SESSION_EXTEND = "_extend_graph"
 SESSION_HANDLE = "_session"
+SESSION_RUN = "_do_run"
+# With a callable's `__call__`, these are all the ways into a session's graph.
+SESSION_CALLS = ("_call_tf_sessionrun", "_call_tf_sessionprun")
+V2_SHAPES = "_v2_behavior"
 ERROR_MESSAGE = "_message"
 # Every eager op passes through one of these. Each with the place of the op's name.
 OP_ENTRIES = {"TFE_Py_FastPathExecute": 1, "TFE_Py_Execute": 2, "TFE_Py_ExecuteCancelable": 2}

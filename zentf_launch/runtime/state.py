@@ -69,6 +69,8 @@ class _Thread(threading.local):
     plain = False
     # A tape is recording, or the results are for a comparison, so they must not come from int8.
     needs_exact_results = False
+    # A shape gives integers, even in a program that asked for TensorFlow 1's `Dimension` objects.
+    has_integer_sizes = False
 
 
 @contextlib.contextmanager

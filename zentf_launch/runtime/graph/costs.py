@@ -10,8 +10,10 @@ from ..threads import compute_threads
 from .analysis import HEAVY, MATMULS, work
 from .editable import Graph
 
-# About 40% and 60% of what an AVX2 core reaches. Between them, a call fills up with matmuls.
-_BUSY_FLOPS_PER_THREAD, _FULL_FLOPS_PER_THREAD = 20e9, 30e9
+# An AVX2 core reaches about 80e9. Between these rates, a call fills up with matmuls.
+_BUSY_FLOPS_PER_THREAD, _FULL_FLOPS_PER_THREAD = 20e9, 60e9
+# XLA's convolutions are slower than oneDNN's, which undoes much of what it saves between them.
+_FULL_FLOPS_WITH_CONVOLUTIONS = 30e9
 _SHORTEST_HEAVY_CALL = 0.002
 # Op: where the convolved image and the kernel are, among its inputs and then its result.
 _CONVOLUTIONS = {"Conv2D": (2, 1), "Conv2DBackpropInput": (2, 1), "Conv2DBackpropFilter": (2, 3)}
@@ -67,7 +69,8 @@ def is_mostly_matmuls(graph: Graph, call_seconds: float) -> bool:
 def saturation(graph: Graph, args: Sequence[Any], call_seconds: float, *, avx512: bool) -> float:
     """From 0 to 1, how near a call comes to the speed of the cores' arithmetic."""
     rate = matmul_flops(graph, args) / compute_threads() / max(call_seconds, 1e-9) / (1 + avx512)
-    share = (rate - _BUSY_FLOPS_PER_THREAD) / (_FULL_FLOPS_PER_THREAD - _BUSY_FLOPS_PER_THREAD)
+    full = _FULL_FLOPS_WITH_CONVOLUTIONS if graph.find(*_CONVOLUTIONS) else _FULL_FLOPS_PER_THREAD
+    share = (rate - _BUSY_FLOPS_PER_THREAD) / (full - _BUSY_FLOPS_PER_THREAD)
     return min(max(share, 0), 1)
 
 

@@ -72,6 +72,8 @@ class Rewriter:
         self._onednn = not bf16 and config.avx2 and library == "eigen" and _few_inter_op_threads()
         # Should this fused kernel ever fail, only a pure function can be run again without it.
         self._onednn_depthwise = pure and self._onednn
+        # Its AVX-512 kernels have not been compared with Eigen's.
+        self._onednn_gradients = self._onednn and self._restructures and not config.avx512
         self.done: list[str] = []
 
     def _changes(self, graph: Graph) -> bool:
@@ -90,7 +92,8 @@ class Rewriter:
             )
         elif self._bf16:
             self.done += mixed_precision.round_to_bf16(graph, nodes)
-        if self._onednn and self._restructures:
+        # A tensor that is fed could have another batch than its gradient.
+        if self._onednn_gradients and whole:
             self.done += onednn.reroute(graph, nodes)
         added = [node for name, node in graph.nodes.items() if name not in known]
         self.done += matmuls.reroute(graph, [*nodes, *added], self._dispatcher)

@@ -1,7 +1,7 @@
 """A function as the selection sees it: cheap facts at once, and its `Graph` on demand."""
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,7 +27,7 @@ class Traced:
 
     name: str
     # Runs it unedited.
-    original: Call
+    original: Callable[[Sequence[Any]], list[Any]]
     ops: set[str]
     size: int
     # These are by position among the arguments.

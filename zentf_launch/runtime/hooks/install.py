@@ -67,6 +67,8 @@ class Installer:
         if rewrites:
             self._install("eager")
             self._install("sessions")
+        if self._catches_functions and config.engine != "tensorflow":
+            self._install("session_runs")
         if config.plugin_active:
             self._install("datasets")
 

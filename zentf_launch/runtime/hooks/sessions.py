@@ -22,6 +22,7 @@ from ..interrupts import contained, raise_if_interrupt
 from ..reporting import usage
 
 c_api, c_api_util = compat.c_api, compat.c_api_util
+_WITHOUT_AN_ENGINE = "in a v1 Session, only hot runs that write nothing get an engine"
 
 
 class _RewrittenGraph:
@@ -185,7 +186,7 @@ def _counting(run: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(run)
     def counted_run(*args: Any, **kwargs: Any) -> Any:
         site = usage.site("session", "Session.run")
-        site.reason = "a v1 Session gets the rewrites, but no other engine"
+        site.reason = "" if site.outcomes else _WITHOUT_AN_ENGINE
         return site.run(functools.partial(run, *args, **kwargs))
 
     return counted_run

@@ -80,9 +80,12 @@ class Sampler:
 
     def _run(self) -> None:
         last = time.perf_counter()
-        while not self._is_over:
+        while True:
             pause = _SHARE_OF_THE_RUN * (last - self._began)
             time.sleep(pause := min(max(pause, _SHORTEST_PAUSE), _LONGEST_PAUSE))
+            # By now Python may be taking its modules apart.
+            if self._is_over:
+                return
             seconds, last = (now := time.perf_counter()) - last, now
             part, line = _part_and_line(stack_of(self._main))
             if part == EAGER_OPS and seconds > pause + _LONGEST_WAIT_AMONG_OPS:

@@ -340,6 +340,12 @@ def is_worth_storing(history: History) -> bool:
     return history.seconds > (0.03 if history.calls > _FEWEST_CALLS else 2)
 
 
+def is_worth_a_look(so_far: Tally, patience: float) -> bool:
+    """At the graph behind a session's run. An engine would gain little on the quickest runs."""
+    is_hot = so_far.calls >= patience * _FEWEST_CALLS and so_far.seconds >= patience * 0.1
+    return is_hot and so_far.seconds >= patience * 0.0005 * so_far.calls
+
+
 def calls_expected(calls: int) -> int:
     return _TIMES_AS_LONG * calls
 

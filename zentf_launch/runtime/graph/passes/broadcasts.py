@@ -30,6 +30,9 @@ def _as_broadcast(graph: Graph, node: Node) -> _Broadcast | None:
     if node.op == "BroadcastTo":
         return _Broadcast(small, second)
     sizes = graph.spec(small).shape
+    # One value's multiples are the shape itself.
+    if sizes.num_elements() == 1:
+        return _Broadcast(small, second)
     if not (full.shape.is_fully_defined() and sizes.is_fully_defined()):
         return None
     if any(size not in (1, wanted) for size, wanted in zip(sizes, full.shape, strict=True)):
@@ -78,6 +81,8 @@ def sink(graph: Graph) -> list[str]:
     known = {x.name: found for x in candidates if x.tensors and (found := _as_broadcast(graph, x))}
     done = []
     for node in graph.in_order() if known else ():
+        # A gradient waits for the one that comes in, which would keep an unread broadcast.
+        node.controls = [known[x].small[0] if x in known else x for x in node.controls]
         is_reader = node.op in _ELEMENTWISE and any(name in known for name, _ in node.inputs)
         if is_reader and node.tensors and (node.op != "AddN" or len(node.inputs) > 1):
             done.append(f"{node.op} before its broadcast")

@@ -21,6 +21,9 @@ _OPERANDS = {
     "DepthwiseConv2dNativeBackpropInput": (3, 1, 2),
     "DepthwiseConv2dNativeBackpropFilter": (0, 3, 2),
 }
+_LONGEST_WINDOW = 7
+# No comparison comes before the first step, so only the releases that were tested are trusted.
+_IS_TESTED = tf.__version__.startswith(("2.21.", "2.22."))
 _BY_NAME = {"_kernel": "MklNameChangeOp"}
 
 
@@ -46,6 +49,12 @@ def _suits(graph: Graph, node: Node) -> bool:
         return False
     if image[3] != kernel[2] or ("Depthwise" in node.op and kernel[3] != 1):
         return False
+    # Longer windows, and those that overhang the image, take a kernel that is slower than Eigen's.
+    if any(kernel[at] > min(image[at + 1], _LONGEST_WINDOW) for at in (0, 1)):
+        return False
+    # The gradient of a kernel that skips pixels is wrong for some sizes.
+    if "Filter" in node.op and min(kernel[:2]) < node.attr("strides").list.i[1]:
+        return False
     if "Backprop" in node.op:
         return is_gradient(node) and image[0] == result[0]
     # From TensorFlow 2.22, one image alone goes to oneDNN's reference code, 500 times slower.
@@ -53,11 +62,11 @@ def _suits(graph: Graph, node: Node) -> bool:
 
 
 def _is_plain_pool(graph: Graph, node: Node) -> bool:
-    """Its windows lie inside the image, and it is the gradient that a tape made for them."""
+    """Its windows lie inside the image. An open batch could be empty, on which oneDNN crashes."""
     image, window = graph.spec(node.inputs[0]), node.attr("ksize").list.i
     if image.dtype != tf.float32 or image.shape.rank != 4 or 0 in image.shape:
         return False
-    if not (is_gradient(node) and image.shape[1:].is_fully_defined() and window[::3] == [1, 1]):
+    if not (is_gradient(node) and image.shape.is_fully_defined() and window[::3] == [1, 1]):
         return False
     axes = list(zip(image.shape[1:3], window[1:3], node.attr("strides").list.i[1:3], strict=True))
     is_valid = node.attr("padding").s == b"VALID"
@@ -76,7 +85,7 @@ def _reroute_pool(graph: Graph, node: Node) -> None:
 def reroute(graph: Graph, nodes: Iterable[Node]) -> list[str]:
     found = [x for x in nodes if (x.op in _OPERANDS or x.op == "MaxPoolGrad") and x.tensors]
     done = []
-    for node in found if any(map(is_gradient, found)) else ():
+    for node in found if _IS_TESTED and any(map(is_gradient, found)) else ():
         if not (_is_usual(node) and has_kernel(kernel := f"_MklNative{(op := node.op)}")):
             continue
         if op == "MaxPoolGrad" and _is_plain_pool(graph, node):
