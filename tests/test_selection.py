@@ -18,13 +18,14 @@ from zentf_launch.runtime.graph.emit import Registered
 from zentf_launch.runtime.memory import Budget, Memory, Room
 from zentf_launch.runtime.precision import BF16, FP32
 from zentf_launch.runtime.reporting.usage import Outcome
-from zentf_launch.runtime.selection import controller, trial
+from zentf_launch.runtime.selection import controller, recall, trial
 from zentf_launch.runtime.selection.controller import Controller, State
 from zentf_launch.runtime.selection.function import FunctionTarget
 from zentf_launch.runtime.selection.race import Race
 from zentf_launch.runtime.state import BuildTimes, here, runtime
 from zentf_launch.runtime.weights import Weights
 from zentf_launch.runtime.worker import Worker
+from zentf_launch.store import Store
 
 pytestmark = pytest.mark.xdist_group("tensorflow")
 X = tf.ones((2, 3))
@@ -166,6 +167,28 @@ def test_a_function_that_runs_few_of_a_loops_steps_expects_few():
         here.steps_ahead -= 99
         program.call()
     assert fast.builds == 0
+
+
+def test_a_stored_winner_is_built_at_the_first_call_and_the_default_only_if_needed(
+    monkeypatch, tmp_path
+):
+    monkeypatch.setattr(runtime, "store", Store(str(tmp_path)))
+    assert Program(Fake("fast", 0.02, freezes=True)).call(200) == "fast"
+    recall.save_all()
+    program = Program(fast := Fake("fast", 0.02, freezes=True), first=(plain := Fake("plain", 0.1)))
+    reference = program.controller._dispatch.reference
+
+    def as_traced(args, run=reference.executable):
+        program.clock.now += 0.1
+        return run(args)
+
+    reference.executable = as_traced
+    program.call()
+    assert (fast.builds, program.call(15), plain.builds) == (1, "fast", 0)
+    for _ in range(50):
+        program.write()
+        program.call()
+    assert (program.call(), plain.builds) == ("plain", 1)
 
 
 def test_estimates_are_corrected_by_the_builds_that_were_timed():
@@ -432,6 +455,15 @@ def test_a_race_ignores_a_slow_first_call(seconds, wins):
         race.leave(challenged, took, None, disturbed=False)
         extra = 0
     assert race.challenger_wins() == wins
+
+
+def test_a_side_that_needs_a_few_calls_to_warm_its_cache_still_wins():
+    race, in_a_row = Race(clock := Clock(), 1.03), 0
+    while race.challenger_wins() is None:
+        in_a_row = (in_a_row + 1) * (challenged := race.enter())
+        clock.now += (took := 0.0003 if in_a_row > 4 else 0.0007 if challenged else 0.0005)
+        race.leave(challenged, took, None, disturbed=False)
+    assert race.speed_up == pytest.approx(5 / 3)
 
 
 @pytest.mark.parametrize("speed_up", [1, 2])

@@ -46,13 +46,13 @@ SIZE_OPERANDS = {
             Fill InvertPermutation Split StatelessRandomUniformV2""",
         (1,): """All Any ArgMax ArgMin BroadcastTo Conv2DBackpropFilter Cumsum ExpandDims Max Mean
             DepthwiseConv2dNativeBackpropFilter Min MirrorPad OneHot Pad PadV2 Prod Reshape
-            ResizeBilinear ResizeNearestNeighbor ReverseV2 Sum Tile Transpose""",
-        (2,): "GatherV2 UnsortedSegmentSum",
+            ResizeBilinear ResizeNearestNeighbor ReverseV2 Sum Tile Transpose MatrixDiagPartV3""",
+        (2,): "GatherV2 UnsortedSegmentSum MatrixSetDiagV3",
         (-1,): "ConcatV2",
         (0, 1): "BroadcastArgs BroadcastGradientArgs EmptyTensorList TensorListReserve",
         (1, 2): "Slice SplitV MatrixBandPart SpaceToBatchND BatchToSpaceND",
         (0, 1, 2): "Range",
-        (1, 2, 3): "StridedSlice",
+        (1, 2, 3): "StridedSlice MatrixDiagV3",
         (0, 1, 2, 3): "StridedSliceGrad",
     }.items()
     for op in ops.split()

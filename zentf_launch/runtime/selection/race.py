@@ -11,12 +11,14 @@ _ENOUGH_SECONDS = 0.25
 _CALLS_FOR_EACH_THREAD = 4
 # In a call this long, a cold cache makes no difference.
 _LONG_CALL = 0.04
+# The other side's threads spin on for a while, and its weights fill the cache.
+_SHORTEST_TURN, _SHORTEST_CROWDED_TURN, _MOST_CALLS_IN_A_TURN = 0.01, 0.04, 128
 
 
 class Race:
     """The two sides take turns, and each pair of turns gives one ratio.
 
-    Where short calls follow one another, a turn is two, and the faster hides a cold cache. Where
+    Where short calls follow one another, a turn is several, and its quickest counts. Where
     calls overlap, a call's own time is mostly waiting, so a turn measures throughput.
     """
 
@@ -61,7 +63,9 @@ class Race:
             self._calls, self._quickest = self._calls + 1, min(self._quickest, seconds)
             crowded = self._crowd > 1
             alone = 1 if seconds > _LONG_CALL else 2
-            if self._calls >= (_CALLS_FOR_EACH_THREAD * self._crowd if crowded else alone):
+            fewest = _CALLS_FOR_EACH_THREAD * self._crowd if crowded else alone
+            is_warm = self._busy >= (_SHORTEST_CROWDED_TURN if crowded else _SHORTEST_TURN)
+            if self._calls >= (fewest if is_warm else max(fewest, _MOST_CALLS_IN_A_TURN)):
                 self._end_turn(self._busy / self._calls if crowded else self._quickest, crowded)
 
     def _end_turn(self, seconds: float, crowded: bool) -> None:

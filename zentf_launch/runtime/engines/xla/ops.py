@@ -26,7 +26,7 @@ OPS = table(
         """Abs Add AddN AddV2 Sub Mul Neg Square SquaredDifference Sign Maximum Minimum ClipByValue
         Greater GreaterEqual Less LessEqual Sum Prod Max Min ArgMax ArgMin Cumsum OneHot Pad PadV2
         MatrixBandPart StridedSliceGrad DynamicStitch TensorScatterAdd UnsortedSegmentSum
-        AssignAddVariableOp AssignSubVariableOp""",
+        AssignAddVariableOp AssignSubVariableOp MatrixDiagV3 MatrixSetDiagV3 MatrixDiagPartV3""",
     ),
     (
         "int32 int64",
