@@ -16,7 +16,7 @@ MOST_BYTES = 64 << 20
 _MAGIC = b"zentf-launch-store"
 # Every file of ours has one of these endings, so a folder that holds other files is safe to name.
 _ENTRY, _LOCK, _UNFINISHED = ".zentf", ".zentf-lock", ".zentf-new"
-KINDS = ("verdicts", "calibrations", "tables")
+KINDS = ("verdicts", "calibrations", "conversions", "tables")
 # What a small file takes on disk.
 _BLOCK = 4096
 
@@ -51,9 +51,8 @@ def digest(data: str | bytes) -> str:
 def _is_private(status: os.stat_result) -> bool:
     """Another user must not steer our launches. An image's files are often root's."""
     if not hasattr(os, "geteuid"):
-        return stat.S_ISREG(status.st_mode)
-    is_ours = status.st_uid in (os.geteuid(), 0) and not status.st_mode & 0o022
-    return stat.S_ISREG(status.st_mode) and is_ours
+        return True
+    return status.st_uid in (os.geteuid(), 0) and not status.st_mode & 0o022
 
 
 def _make_private(folder: str) -> None:
@@ -78,6 +77,13 @@ class Store:
     def _path(self, kind: str, subject: str, parts: Mapping[str, str]) -> str:
         return os.path.join(self._subject(kind, subject), digest(json.dumps(parts, sort_keys=True)))
 
+    def may_hold_code(self) -> bool:
+        """Only if no other user can put a link of their own into the folder."""
+        try:
+            return bool(self.folder and _is_private(os.stat(self.folder)))
+        except OSError:  # The first write makes a private one.
+            return True
+
     def knows(self, kind: str, subject: str) -> bool:
         """One system call, for a caller that would have to compute the rest of the key."""
         return bool(self.folder) and os.path.isdir(self._subject(kind, subject))
@@ -87,7 +93,8 @@ class Store:
             flags = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
             with open(os.open(path, flags), "rb") as file:
                 status = os.fstat(file.fileno())
-                if not _is_private(status) or status.st_size > self._most_bytes:
+                is_ours = stat.S_ISREG(status.st_mode) and _is_private(status)
+                if not is_ours or status.st_size > self._most_bytes:
                     return None
                 head, body = file.readline(200), file.read()
             if head.split() == [_MAGIC, b"%d" % FORMAT, digest(body).encode()]:

@@ -1,12 +1,15 @@
 """A loop of eager calls on texts of changing lengths. It needs transformers 4.49 and tf-keras.
 
 Usage: hugging_face.py (minilm | pipeline | generate | generate-gpt2) TEXTS [WARM_UP_SECONDS]
+
+With `generate-xla`, a process without the hook runs `generate` as an expert would: padded, on XLA.
 """
 
 import sys
 import time
 
 import numpy as np
+import tensorflow as tf
 from transformers import AutoTokenizer, TFAutoModel, TFAutoModelForCausalLM, pipeline
 
 random, words = np.random.default_rng(0), "the cat sat on a very good bad mat today".split()
@@ -22,10 +25,16 @@ elif sys.argv[1].startswith("generate"):
     tokenizer = AutoTokenizer.from_pretrained(name)
     model = TFAutoModelForCausalLM.from_pretrained(name)
 
+    generate, padding = model.generate, {}
+    if "xla" in sys.argv[1] and "_zentf_launch.runtime" not in sys.modules:
+        tokenizer.pad_token, tokenizer.padding_side = tokenizer.eos_token, "left"
+        generate = tf.function(generate, jit_compile=True)
+        padding = {"padding": "max_length", "max_length": 40}
+
     def score(text: str) -> float:
-        prompt, end = tokenizer(text, return_tensors="tf"), tokenizer.eos_token_id
-        tokens = model.generate(**prompt, min_new_tokens=24, max_new_tokens=24, pad_token_id=end)
-        return float(np.sum(tokens))
+        prompt, end = tokenizer(text, return_tensors="tf", **padding), tokenizer.eos_token_id
+        tokens = generate(**prompt, min_new_tokens=24, max_new_tokens=24, pad_token_id=end)
+        return float(np.sum(tokens[0, -24:]))
 else:
     name = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
     classify = pipeline("sentiment-analysis", name, framework="tf")

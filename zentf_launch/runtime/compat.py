@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 _TF = "tensorflow.python."
 _POLYMORPHIC = _TF + "eager.polymorphic_function."
 _POLYMORPHISM = "tensorflow.core.function.polymorphism."
+_AUTOGRAPH = _TF + "autograph."
 _ADAPTERS = "keras.src.trainers.data_adapters."
 _TENSOR = _TF + "framework.ops:EagerTensor"
 
@@ -65,6 +66,13 @@ _NAMES = {
     "c_api": _TF + "client.pywrap_tf_session",
     "c_api_util": _TF + "framework.c_api_util",
     "process_new_ops": _TF + "framework.importer:_ProcessNewOps",
+    "Transpiler": _AUTOGRAPH + "impl.api:PyToTF",
+    "FunctionFactory": _AUTOGRAPH + "pyct.transpiler:_PythonFnFactory",
+    "load_source": _AUTOGRAPH + "pyct.loader:load_source",
+    "origins": _AUTOGRAPH + "pyct.origin_info",
+    "namespace_of": _AUTOGRAPH + "pyct.inspect_utils:getnamespace",
+    "autograph_directives": _AUTOGRAPH + "lang.directives",
+    "autograph_logs": _AUTOGRAPH + "utils.ag_logging:has_verbosity",
     "TFEpochIterator": "keras.src.backend.tensorflow.trainer:TFEpochIterator",
     "ArrayDataAdapter": _ADAPTERS + "array_data_adapter:ArrayDataAdapter",
     "convert_to_sliceable": _ADAPTERS + "array_slicing:convert_to_sliceable",
@@ -93,6 +101,7 @@ _ATTRIBUTES = {
     "target_of": ("BaseSession", "_target"),
     "session_config_of": ("BaseSession", "_config"),
     "session_of": ("SessionCallable", "_session"),
+    "conversions_of": ("Transpiler", "_cache"),
     "flat_call_of": ("ConcreteFunction", "_call_flat"),
     "runs_eagerly": ("Function", "_run_functions_eagerly"),
     "detector_key_of": ("Function", "_key_for_call_stats"),
@@ -166,6 +175,30 @@ def require(*names: str) -> None:
     """Raises now what their first use would."""
     for name in names:
         getattr(sys.modules[__name__], name)
+
+
+def gast_version() -> str:
+    return str(getattr(sys.modules["gast"], "__version__", ""))
+
+
+def factory_as_data(factory: Any) -> tuple[str, str, Any]:
+    """A converted function's name and source, and where each of its lines came from."""
+    with open(factory.module.__file__, encoding="utf-8") as file:
+        source = file.read()
+    return factory._name, source, [(at.lineno, x) for at, x in factory.source_map.items()]
+
+
+def factory_from(transpiler: Any, function: Any, name: str, source: str, lines: Any) -> Any:
+    origins, freevars = __getattr__("origins"), function.__code__.co_freevars
+    factory = __getattr__("FunctionFactory")(name, freevars, transpiler.get_extra_locals())
+    factory.module, path = __getattr__("load_source")(source, True)
+    (outer,) = filter(inspect.isfunction, vars(factory.module).values())
+    factory._unbound_factory = outer()
+    factory.source_map = {
+        origins.LineLocation(path, line): origins.OriginInfo(origins.Location(*place), *rest)
+        for line, (place, *rest) in lines
+    }
+    return factory
 
 
 def trace_of_call(function: Any, args: Any, kwargs: Any) -> tuple[Any, list[Any]] | None:

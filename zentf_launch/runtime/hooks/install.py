@@ -62,6 +62,7 @@ class Installer:
         elif config.plugin_active:
             # Without the repairs, the plugin would stop programs that plain TensorFlow runs.
             tf.config.optimizer.set_experimental_options({"use_plugin_optimizers": False})
+        self._install("autograph")
         if config.trace_models != "off":
             self._install("tapes")
         if rewrites:
