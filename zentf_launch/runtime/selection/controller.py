@@ -202,6 +202,9 @@ class Controller:
 
     def _decide(self, call: Any, sizes: Sizes) -> Build | None:
         ledger, history = self.ledger, self._history
+        if not ledger.is_hurried and policy.is_too_early(history, runtime.config.patience):
+            self._due, self._is_settling = history.seconds, True
+            return None
         plans = ledger.open_plans(call, sizes)
         if history.most_callers > 1:
             plans = [*plans, *policy.for_crowds(plans, history.most_callers, most_streams())]

@@ -47,8 +47,8 @@ class Ledger:
         self.remembered = Remembered()
         # Whether the last survey asked only the engines that an earlier run kept.
         self._is_narrowed = False
-        is_timed = not any(plan.is_forced for plan in self._first_plans)
-        if runtime.store.folder and is_timed and (self._first_plans or target.survey):
+        self._is_timed = not any(plan.is_forced for plan in self._first_plans)
+        if runtime.store.folder and self._is_timed and (self._first_plans or target.survey):
             with contained():
                 self.recall = Recall(
                     target.name, target.identity(call), self.history, self.verdicts
@@ -68,6 +68,11 @@ class Ledger:
         if new:
             self._target.note_remembered(new)
         return bool(new)
+
+    @property
+    def is_hurried(self) -> bool:
+        """Whether a build may be due at the very first calls."""
+        return bool(self.remembered.calls) or not self._is_timed
 
     def is_settled(self, sizes: Sizes) -> bool:
         """Whether an earlier run, about as long as this one, has held a race at these sizes."""

@@ -127,6 +127,11 @@ def chunking_pays(batches: int, layers: int, patience: float) -> bool:
     return batches * _SECONDS_FOR_EACH_BATCH > patience * trace_of(layers).seconds
 
 
+def is_too_early(history: History, patience: float) -> bool:
+    """To weigh any build, which a program of a few calls should not pay for."""
+    return history.calls + 1 < _FEWEST_CALLS * patience
+
+
 def usual_seconds(history: History) -> float:
     """Of one call. The first few share Python's lock with a survey, which inflates their mean."""
     mean = history.seconds / max(history.calls - 1, 1)

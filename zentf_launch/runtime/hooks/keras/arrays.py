@@ -5,6 +5,8 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
+
 from ....patching import Patch
 from ... import compat
 from ...capture.observation import is_library_alone
@@ -26,16 +28,20 @@ _FEW_STEPS = 16
 _WEIGHERS = re.compile(r"src.(trainers|losses|metrics)\b")
 
 
-def _batches(adapter: Any, shuffle: bool, size: int) -> Batches:
-    arrays = compat.convert_to_sliceable(compat.inputs_of(adapter), target_backend="tensorflow")
-    batches = Batches(compat.lists_to_tuples(arrays), size)
+def _batches(adapter: Any, shuffle: bool, size: int, floatx: str) -> Batches:
+    arrays = compat.inputs_of(adapter)
+    # One array of Keras's own type, as a server predicts on, needs no conversion.
+    if type(arrays) is not np.ndarray or arrays.dtype != floatx:
+        arrays = compat.convert_to_sliceable(arrays, target_backend="tensorflow")
+        arrays = compat.lists_to_tuples(arrays)
+    batches = Batches(arrays, size)
     if shuffle:
         batches.orders = permutations(batches.rows, compat.context.global_seed())
     return batches
 
 
 def _feeding(keras: Any, original: Callable[..., None]) -> Callable[..., None]:
-    distribution = keras.distribution.distribution
+    distribution, floatx = keras.distribution.distribution, keras.config.floatx
 
     @functools.wraps(original)
     def initialise(self: Any, distribute_strategy: Any = None, *args: Any, **given: Any) -> None:
@@ -48,7 +54,7 @@ def _feeding(keras: Any, original: Callable[..., None]) -> Callable[..., None]:
                 if is_usual() and is_in_memory(data, size):
                     super(compat.TFEpochIterator, self).__init__(**given)
                     if not self.steps_per_epoch:
-                        batches = _batches(self.data_adapter, shuffle, size or 32)
+                        batches = _batches(self.data_adapter, shuffle, size or 32, floatx())
                         return compat.set_dataset(self, batches, distribute_strategy)
         return original(self, distribute_strategy, *args, **given)
 
