@@ -26,6 +26,7 @@ COLUMNS = TITLES | {
     "openvino-bf16": "Ported, in bf16",
     "nncf": "Ported with NNCF",
     "nncf-weights": "The same, weights only",
+    "torch": "Keras on PyTorch",
     "expert": "In a `tf.function`",
 }
 COLOURS = dict(zip(TITLES.values(), ("#9aa0a6", "#d98e2b", "#1a6fd4", "#5c9e6f"), strict=True))

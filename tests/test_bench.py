@@ -11,12 +11,15 @@ import pytest
 from rich.console import Console
 from support import BIN, PROGRAMS, eventually, is_gone, needs_two_cores, plan_for, run
 
+from zentf_launch import Request
 from zentf_launch.bench import report
 from zentf_launch.bench.cases import Case
 from zentf_launch.bench.contenders import Contender
 from zentf_launch.bench.results import Measurement
 from zentf_launch.bench.scripts import same_text
 from zentf_launch.bench.statistics import compare
+from zentf_launch.cli.arguments import field_for
+from zentf_launch.cli.bench import _contenders
 
 
 def comparison(seed, slowdown):
@@ -156,3 +159,13 @@ session.warm(0.1)
 print(*sys.modules["_zentf_launch.runtime.events"].log)
 """
     assert "times the speed of" in run("zentf-run", "-v", "-c", code).stdout
+
+
+def test_pytorch_contends_only_for_the_fits_that_every_back_end_can_run():
+    field = field_for(Request(no_table=True), True)
+    heavy, other = (
+        _contenders(Case(name, 32), ["plain", "torch"], field, None)
+        for name in ("fit_residual", "fit_cnn")
+    )
+    assert [each.plan.instances[0].env.get("KERAS_BACKEND") for each in heavy] == [None, "torch"]
+    assert [each.name for each in other] == ["plain"]

@@ -18,8 +18,9 @@ from zentf_launch.runtime.graph.rewriting import Rewriter
 pytestmark = pytest.mark.xdist_group("tensorflow")
 needs_onednn = pytest.mark.skipif(
     not (CONFIG.avx2 and onednn.has_kernel("_MklNativeConv2D"))
-    or "avx512_core" in probe().cpu.levels,
-    reason="the pass is for CPUs with AVX2 and no more",
+    or "avx512_core" in probe().cpu.levels
+    or not onednn.IS_TESTED,
+    reason="the pass is for CPUs with AVX2 and no more, and for the releases that it names",
 )
 
 

@@ -23,7 +23,7 @@ _OPERANDS = {
 }
 _LONGEST_WINDOW = 7
 # No comparison comes before the first step, so only the releases that were tested are trusted.
-_IS_TESTED = tf.__version__.startswith(("2.21.", "2.22."))
+IS_TESTED = tf.__version__.startswith(("2.21.", "2.22."))
 _BY_NAME = {"_kernel": "MklNameChangeOp"}
 
 
@@ -85,7 +85,7 @@ def _reroute_pool(graph: Graph, node: Node) -> None:
 def reroute(graph: Graph, nodes: Iterable[Node]) -> list[str]:
     found = [x for x in nodes if (x.op in _OPERANDS or x.op == "MaxPoolGrad") and x.tensors]
     done = []
-    for node in found if _IS_TESTED and any(map(is_gradient, found)) else ():
+    for node in found if IS_TESTED and any(map(is_gradient, found)) else ():
         if not (_is_usual(node) and has_kernel(kernel := f"_MklNative{(op := node.op)}")):
             continue
         if op == "MaxPoolGrad" and _is_plain_pool(graph, node):
