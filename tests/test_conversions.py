@@ -48,7 +48,7 @@ def job(tmp_path):
 def test_a_second_run_converts_nothing_until_the_source_or_its_names_change(job):
     answer, error, count = job()
     assert (answer, count) == (555, 3)
-    assert "line 17, in broken  *\\n        x = x + tf.ones(2)" in error
+    assert "line 18, in broken  *\\n        x = x + tf.ones(2)" in error
     assert job() == (555, error, 0)
     assert job("clash") == (755, error, 3)
     assert job(step=2) == (1110, error, 3)
