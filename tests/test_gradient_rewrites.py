@@ -146,6 +146,15 @@ def test_the_gradient_of_a_mean_is_not_written_out(axes, open_axes):
             assert_same(function.original, Registered(graph), [x[:rows], gain])
 
 
+@pytest.mark.parametrize("open_axes", [[], [0]])
+def test_a_gradient_that_is_only_a_sum_of_broadcasts(open_axes):
+    step = with_gradients(
+        lambda x: sum(tf.reduce_mean(tf.reduce_mean(x, at) ** 2) for at in range(3))
+    )
+    x = noise(4, 6, 8)
+    assert_same(*rewritten(step, spec(x, open_axes))[:2], [x])
+
+
 def test_an_open_size_of_one_still_broadcasts():
     def step(x, y):
         with tf.GradientTape() as tape:

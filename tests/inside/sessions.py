@@ -88,6 +88,13 @@ def by_a_hot_fetch(net, folder):
         net.session.run(net.write)
 
 
+def by_an_op_that_is_fed_and_awaited(net, folder):
+    fed = tf.identity(net.write)
+    with tf.control_dependencies([fed.op]):
+        after = fed @ tf.ones((6, 2))
+    net.session.run(after, {fed: np.ones((4, 6))})
+
+
 def by_checkpoint(net, folder):
     with v1.Session() as other:
         other.run(v1.global_variables_initializer())
@@ -103,6 +110,7 @@ WRITERS = [
     by_callable_options,
     by_partial_run,
     by_a_hot_fetch,
+    by_an_op_that_is_fed_and_awaited,
     by_checkpoint,
 ]
 

@@ -58,6 +58,11 @@ class Pruned:
             for op in {x.type: x for x in self._operations}.values()
             for argument in op.op_def.input_arg
         )
+        # A fed op still runs, with all before it, for another output or for a control edge.
+        fed = {x.op for x in self.feeds if x.op.type != "Placeholder"}
+        waits = (x for op in self._operations for x in op.control_inputs)
+        if any(len(op.outputs) > 1 for op in fed) or not fed.isdisjoint(waits):
+            return False
         has_callees = not self.ops.isdisjoint(effects.CONTROL_FLOW)
         has_datasets = any("Dataset" in op for op in self.ops)
         return effects.is_pure(self.ops) and not (
@@ -67,8 +72,7 @@ class Pruned:
     @property
     def is_a_function(self) -> bool:
         """Whether `graph` can stand for it, given that it only reads."""
-        ends = (*self.feeds, *self.fetches)
-        are_values = all(map(_is_numeric, ends)) and all(len(x.op.outputs) == 1 for x in self.feeds)
+        are_values = all(map(_is_numeric, (*self.feeds, *self.fetches)))
         are_sized = all(x is not None and x.shape.is_fully_defined() for x in self.readers)
         return are_values and are_sized and self.ops.isdisjoint((*_V1_CONTROL_FLOW, "Placeholder"))
 

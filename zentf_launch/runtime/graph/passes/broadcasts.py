@@ -69,7 +69,8 @@ def _sink(graph: Graph, node: Node, known: dict[str, _Broadcast]) -> _Broadcast 
         shape = graph.constant(node, full.shape.as_list(), tf.int32)
     else:
         shape, *more = [*(x.shape for x in stretched), *(_shape_of(graph, node, x) for x in others)]
-        shape = graph.add(node, "BroadcastArgs", [shape, *more], T=tf.int32) if more else shape
+        for each in more:
+            shape = graph.add(node, "BroadcastArgs", [shape, each], T=tf.int32)
     # It copies nothing if the result has that shape already.
     graph.become(node, "BroadcastTo", [result, shape], T=full.dtype, Tidx=tf.int32)
     is_small = all(graph.spec(ref).shape.num_elements() == 1 for ref in others)
