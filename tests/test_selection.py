@@ -191,6 +191,18 @@ def test_a_stored_winner_is_built_at_the_first_call_and_the_default_only_if_need
     assert (program.call(), plain.builds) == ("plain", 1)
 
 
+def test_a_wrong_default_stays_out_while_a_stored_winner_is_awaited(monkeypatch, tmp_path):
+    monkeypatch.setattr(runtime, "store", Store(str(tmp_path)))
+    Program(Fake("fast", 0.02)).call(200)
+    recall.save_all()
+    monkeypatch.setattr(FunctionTarget, "_can_run_as_traced", lambda self: False)
+    ledger = Program(Fake("fast", 0.02)).controller.ledger
+    ledger.judge_default(trial.Wrong("it is off"))
+    ledger.history.unaided.seconds = 100
+    ledger.drop_failed([X])
+    assert ledger.default is None
+
+
 def test_estimates_are_corrected_by_the_builds_that_were_timed():
     runtime.build_times.add("fast", 1, 9)
     assert Program(fast := Fake("fast", 0.02)).call(60) == "plain"

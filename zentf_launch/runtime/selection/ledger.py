@@ -55,8 +55,10 @@ class Ledger:
                 )
             self.remember()
         verdicts, calls, seconds = self.remembered
-        self._default_due = policy.wait_for_winner(verdicts, calls * seconds)
-        self.default = target.default(call, freeze=True, is_brief=self._default_due > 0)
+        wait = policy.wait_for_winner(verdicts, calls * seconds)
+        self.default = target.default(call, freeze=True, is_brief=wait > 0)
+        # The unaided run time after which a default that was put off is built.
+        self._default_due = 0 if self.default else wait
         # The default runs before anything is verified, so it is compared beside the first build.
         self.unverified = self.default
 
@@ -233,7 +235,7 @@ class Ledger:
 
     def drop_failed(self, call: Any) -> None:
         """Takes out the entries that the hot path has found broken."""
-        if not self.default and 0 < self._default_due < self.history.unaided.seconds:
+        if 0 < self._default_due < self.history.unaided.seconds:
             self._default_due = 0
             self.default = self.unverified = self._target.default(call, freeze=True)
             self.forget_routes()
