@@ -92,9 +92,6 @@ class Rewriter:
             )
         elif self._bf16:
             self.done += mixed_precision.round_to_bf16(graph, nodes)
-        # A tensor that is fed could have another batch than its gradient.
-        if self._onednn_gradients and whole:
-            self.done += onednn.reroute(graph, nodes)
         added = [node for name, node in graph.nodes.items() if name not in known]
         self.done += matmuls.reroute(graph, [*nodes, *added], self._dispatcher)
 
@@ -106,5 +103,7 @@ class Rewriter:
             )
             self.done += broadcasts.sink(graph)
             graph.prune()
+        if self._onednn_gradients:
+            self.done += onednn.reroute(graph)
         self.rewrite_locally(graph, list(graph.nodes.values()), whole=True)
         graph.prune()

@@ -31,7 +31,7 @@ from .controller import Controller
 from .dispatch import Entry
 from .function import FunctionTarget
 from .verdicts import Variant
-from .verify import Comparison
+from .verify import Comparison, empty_variable
 
 # Runs the session with these values for the feeds, and returns these tensors' values.
 RunSession = Callable[[Sequence[Any], Sequence[Any]], list[Any]]
@@ -160,7 +160,7 @@ class SessionRun:
         config = replace(config, int8_tolerance=None)
         self._target = SessionTarget(traced, config, self.outcome, self)
         with as_tensorflow_2():
-            self._handles = [_empty_variable(each) for each in held]
+            self._handles = [empty_variable(each) for each in held]
 
     def copy_variables(self) -> bool:
         with contained():
@@ -177,8 +177,3 @@ class SessionRun:
             args = [*map(tensor_of, arrays), *self._handles]
             self._controller = self._controller or Controller(self._target, args)
             return [each.numpy() for each in self._controller(args)]
-
-
-def _empty_variable(held: Any) -> Any:
-    name = compat.context.anonymous_name()
-    return tf.raw_ops.VarHandleOp(dtype=held.dtype, shape=held.shape, shared_name=name)

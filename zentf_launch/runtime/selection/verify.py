@@ -31,6 +31,12 @@ class _Inconclusive(Exception):
     """The reference raised an error or the build declined, so this call shows nothing."""
 
 
+def empty_variable(like: Any) -> Any:
+    """The handle of a new one, which has no value yet."""
+    name = compat.context.anonymous_name()
+    return tf.raw_ops.VarHandleOp(dtype=like.dtype, shape=like.shape, shared_name=name)
+
+
 class Snapshot:
     """One call's arguments, with what its variables held.
 
@@ -57,8 +63,7 @@ class Snapshot:
     @staticmethod
     def variable(value: Any) -> Any:
         """The handle of a new one."""
-        name = compat.context.anonymous_name()
-        handle = tf.raw_ops.VarHandleOp(dtype=value.dtype, shape=value.shape, shared_name=name)
+        handle = empty_variable(value)
         tf.raw_ops.AssignVariableOp(resource=handle, value=value)
         return handle
 

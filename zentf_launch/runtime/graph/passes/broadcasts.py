@@ -22,7 +22,7 @@ class _Broadcast(NamedTuple):
 
 
 def _as_broadcast(graph: Graph, node: Node) -> _Broadcast | None:
-    if node.op not in ("Tile", "BroadcastTo") or node.controls or not is_gradient(node):
+    if node.controls or not is_gradient(node):
         return None
     (small, second), full = node.inputs, node.tensors[0]
     if full.dtype not in (tf.float32, tf.float64) or graph.dtype(second) != tf.int32:
@@ -49,9 +49,9 @@ def _sink(graph: Graph, node: Node, known: dict[str, _Broadcast]) -> _Broadcast 
     stretched = [known[name] for name, _ in node.inputs if name in known]
     others = [ref for ref in node.inputs if ref[0] not in known]
     full: Any = node.tensors[0]
-    # The small operands go first, so that they are added to one another while they are small.
     operands = [known[ref[0]].small if ref[0] in known else ref for ref in node.inputs]
     if node.op == "AddN":
+        # The small operands go first, so that they are added to one another while they are small.
         result, *rest = [*(each.small for each in stretched), *others[:1]]
         if len(others) > 1:
             rest[-1] = graph.add(node, "AddN", others, T=full.dtype, N=len(others))

@@ -3,7 +3,6 @@
 TensorFlow holds both libraries. Eigen's gradients are two to four times slower than oneDNN's.
 """
 
-from collections.abc import Iterable
 from functools import cache
 
 import tensorflow as tf
@@ -82,8 +81,8 @@ def _reroute_pool(graph: Graph, node: Node) -> None:
     graph.become(node, "_MklNativeMaxPoolGrad", inputs, workspace_enabled=True, **attrs)
 
 
-def reroute(graph: Graph, nodes: Iterable[Node]) -> list[str]:
-    found = [x for x in nodes if (x.op in _OPERANDS or x.op == "MaxPoolGrad") and x.tensors]
+def reroute(graph: Graph) -> list[str]:
+    found = [x for x in graph.find(*_OPERANDS, "MaxPoolGrad") if x.tensors]
     done = []
     for node in found if IS_TESTED and any(map(is_gradient, found)) else ():
         if not (_is_usual(node) and has_kernel(kernel := f"_MklNative{(op := node.op)}")):
