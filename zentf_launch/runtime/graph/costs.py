@@ -7,7 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from ..threads import compute_threads
-from .analysis import HEAVY, MATMULS, work
+from .analysis import CONVOLVED, HEAVY, MATMULS, work
 from .editable import Graph
 
 # An AVX2 core reaches about 80e9. Between these rates, a call fills up with matmuls.
@@ -15,8 +15,8 @@ _BUSY_FLOPS_PER_THREAD, _FULL_FLOPS_PER_THREAD = 20e9, 60e9
 # XLA's convolutions are slower than oneDNN's, which undoes much of what it saves between them.
 _FULL_FLOPS_WITH_CONVOLUTIONS = 30e9
 _SHORTEST_HEAVY_CALL = 0.002
-# Op: where the convolved image and the kernel are, among its inputs and then its result.
-_CONVOLUTIONS = {"Conv2D": (2, 1), "Conv2DBackpropInput": (2, 1), "Conv2DBackpropFilter": (2, 3)}
+# Depthwise ones are left out, as memory bounds them.
+_CONVOLUTIONS = [op for op in CONVOLVED if op.startswith("Conv2D")]
 
 
 def _summed_axes(op: Any) -> list[int]:
@@ -32,8 +32,8 @@ def _summed_axes(op: Any) -> list[int]:
 def _multiplied_sizes(op: Any) -> list[int | None]:
     if op.type in MATMULS:
         return [*op.outputs[0].shape, *(op.inputs[0].shape[at] for at in _summed_axes(op))]
-    image, kernel = ([*op.inputs, *op.outputs][at].shape for at in _CONVOLUTIONS[op.type])
-    return [*image, *kernel[:-1]]
+    _, kernel, convolved = ([*op.inputs, *op.outputs][at].shape for at in CONVOLVED[op.type])
+    return [*convolved, *kernel[:-1]]
 
 
 def _open_volume(graph: Graph, args: Sequence[Any]) -> int:

@@ -22,7 +22,7 @@ from ...patching import Patch
 from .. import compat, exits
 from ..config import Config
 from ..graph import effects
-from ..interrupts import contained
+from ..interrupts import contained, raise_if_interrupt
 from ..state import runtime
 
 # A younger iterator cannot stall for longer than this.
@@ -76,7 +76,8 @@ def _release(key: int) -> None:
         _orphans[key] = [handle]
         try:
             _thread.start_new_thread(_free, (key,))
-        except RuntimeError:  # The process may start no more threads.
+        except RuntimeError as error:  # The process may start no more threads.
+            raise_if_interrupt(error)
             del _orphans[key]
 
 
