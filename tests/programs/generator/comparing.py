@@ -66,21 +66,22 @@ def _on_the_runtime(program):
         assert sys.modules["_zentf_launch.patching"].registry.applied == []
 
 
-def _plain(program, filling):
-    """Memory that is allocated starts out with this byte."""
+def _plain(program, filling=0, nudge=0):
+    """Memory that is allocated starts out with this byte, and inputs move by `nudge` last bits."""
     print("side plain", flush=True)
     ctypes.CDLL(None).mallopt(M_PERTURB, filling)
-    return run(program)
+    return run(program | {"nudge": nudge})
 
 
 def difference(program):
-    wanted = _plain(program, 0)
+    wanted = _plain(program)
     print("side ours", flush=True)
     found, failures, paths = _on_the_runtime(program)
     texts = list(map(_differs, found, wanted))
     # With a window larger than the image, some of TensorFlow's kernels return unwritten memory.
-    for filling in (0x3D, 0xBF) if any(texts) else ():
-        unstable = map(_differs, _plain(program, filling), wanted)
+    # And where large terms cancel, a result is only their rounding, which any change redraws.
+    for disturbance in ((0x3D, 1), (0xBF, -1)) if any(texts) else ():
+        unstable = map(_differs, _plain(program, *disturbance), wanted)
         texts = [None if skip else text for text, skip in zip(texts, unstable, strict=True)]
     named = (f"step {at}: {text}" for at, text in enumerate(texts) if text)
     return next(named, next(iter(failures), None)), paths

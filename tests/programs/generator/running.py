@@ -84,6 +84,7 @@ class Data:
 
     def __init__(self, program):
         self._rng, self._given = np.random.default_rng(program["seed"]), program["given"]
+        self._factor = np.float32(1 + program.get("nudge", 0) * np.finfo("float32").eps)
 
     def inputs(self, step):
         sizes, values = iter(step["sizes"]), step.get("values", "usual")
@@ -93,7 +94,7 @@ class Data:
         x = self.noise(shape) * np.float32({"large": 30, "zeros": 0}.get(values, 1))
         if values == "nan" and x.size:
             x.flat[0] = np.nan
-        return x
+        return x * self._factor
 
     def noise(self, shape):
         return self._rng.standard_normal(shape, "float32")
