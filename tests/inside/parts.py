@@ -108,6 +108,40 @@ def test_gradients_keep_their_kinds(keras, hook):
     assert_as_plain(keras, hook, work, traced=3)
 
 
+def test_a_branch_that_is_not_taken_gives_no_gradient(keras, hook, monkeypatch):
+    state = hook_module("state").runtime
+    monkeypatch.setattr(state, "config", replace(state.config, trace_models="all"))
+
+    def call(self, x):
+        hidden = self.first(x)
+        return tf.cond(x[0, 0] > 0, lambda: self.last(hidden), lambda: hidden[:, :3])
+
+    def work():
+        model = own(keras, call)
+        for sign in [1] * STEPS + [-1] * STEPS:
+            with tf.GradientTape() as tape:
+                found = model(sign * X)
+            yield tape.gradient(found, model.trainable_variables)
+
+    assert_as_plain(keras, hook, work)
+
+
+def test_a_penalty_through_a_branch_that_has_no_second_gradient(keras, hook):
+    def work():
+        layers = keras.layers
+        parts = layers.CenterCrop(8, 5), layers.GlobalAveragePooling2D(), layers.Dense(3, "tanh")
+        model, x = keras.Sequential([*parts]), tf.ones((2, 7, 5, 3))
+        for _ in range(STEPS):
+            with tf.GradientTape() as outer:
+                with tf.GradientTape() as inner:
+                    inner.watch(x)
+                    found = model(x)
+                penalty = tf.square(inner.gradient(found, x))
+            yield outer.gradient(penalty, model.trainable_variables)
+
+    assert_as_plain(keras, hook, work)
+
+
 def test_a_result_that_another_is_computed_from_gets_its_gradient(keras, hook):
     def work():
         features = keras.layers.Dense(5, "tanh")(given := keras.Input((4,)))

@@ -14,7 +14,7 @@ import numpy as np
 import tensorflow as tf
 
 from .. import compat
-from ..graph.effects import CONTROL_FLOW
+from ..graph.effects import BRANCHES, CONTROL_FLOW
 from ..tensors import tensor_of
 
 # TensorFlow's answer when a gradient may itself be differentiated, or taken twice.
@@ -136,8 +136,11 @@ class _Recording:
             reaching = [x for x in op.inputs if id(x) in depths]
             outputs = list(filter(_carries_gradient, op.outputs)) if reaching else []
             outputs = [x for x in outputs if id(x) in results or id(x) not in copies]
+            # A traced branch gives zeros where the way that was taken gives no gradient.
+            if outputs and op.type in BRANCHES:
+                raise Undifferentiable("a gradient would pass through a branch")
             if outputs and every and op.type in CONTROL_FLOW:
-                raise Undifferentiable("it has a loop or a branch, and is under several tapes")
+                raise Undifferentiable("it has a loop or a function, and is under several tapes")
             for tensor in outputs:
                 depths[id(tensor)] = depth = max(
                     depths[id(x)] + (id(x) in results) for x in reaching

@@ -18,18 +18,8 @@ READERS = frozenset(
         "DisableCopyOnRead",
     }
 )
-CONTROL_FLOW = frozenset(
-    {
-        "If",
-        "StatelessIf",
-        "While",
-        "StatelessWhile",
-        "Case",
-        "StatelessCase",
-        "PartitionedCall",
-        "StatefulPartitionedCall",
-    }
-)
+BRANCHES = frozenset({"If", "StatelessIf", "Case", "StatelessCase"})
+CONTROL_FLOW = BRANCHES | {"While", "StatelessWhile", "PartitionedCall", "StatefulPartitionedCall"}
 _HARMLESS = READERS | CONTROL_FLOW | {"Assert", "CheckNumerics"}
 _HARMLESS |= {"LookupTableFindV2", "LookupTableSizeV2"}
 _WRITERS = (
