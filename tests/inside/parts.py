@@ -137,7 +137,10 @@ def test_a_penalty_through_a_branch_that_has_no_second_gradient(keras, hook):
                     inner.watch(x)
                     found = model(x)
                 penalty = tf.square(inner.gradient(found, x))
-            yield outer.gradient(penalty, model.trainable_variables)
+            try:
+                yield outer.gradient(penalty, model.trainable_variables)
+            except LookupError:  # TensorFlow 2.15 raises where later versions give None.
+                yield 0
 
     assert_as_plain(keras, hook, work)
 
