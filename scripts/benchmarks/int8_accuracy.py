@@ -1,9 +1,10 @@
 """Compares a pretrained model under `zentf-run --int8` with fp32, on inputs that it has not seen.
 
-Usage: zentf-run --int8 int8_accuracy.py (resnet18 | resnet50) FOLDER_OF_PHOTOS
-       zentf-run --int8 int8_accuracy.py (sentiment | minilm) TEXT_FILE
+Usage: zentf-run --int8 --jit off int8_accuracy.py (resnet18 | resnet50) FOLDER_OF_PHOTOS
+       zentf-run --int8 --jit off int8_accuracy.py (sentiment | minilm) TEXT_FILE
 
-int8 is made to win its races, so that its accuracy shows on a CPU where it gains nothing too.
+Every challenger is made to win its race, so that int8's accuracy shows where it gains nothing too.
+XLA is turned off, as it would win as well.
 It needs transformers 4.49 and tf-keras, and the `pretrained` extra.
 """
 
