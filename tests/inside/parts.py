@@ -126,6 +126,77 @@ def test_a_branch_that_is_not_taken_gives_no_gradient(keras, hook, monkeypatch):
     assert_as_plain(keras, hook, work)
 
 
+@pytest.mark.parametrize("result", [1, 2])
+def test_a_loop_gives_no_gradient_to_what_it_did_not_use(keras, hook, result):
+    def call(self, x, steps):
+        def step(at, kept, changed):
+            return at + 1, kept * 2, changed + self.last(hidden)
+
+        hidden = self.first(x)
+        return tf.while_loop(lambda at, *_: at < steps, step, (0, hidden, hidden[:, :3]))[result]
+
+    def work():
+        model = own(keras, call)
+        for steps in [2] * STEPS + [0] * 2:
+            with tf.GradientTape() as tape:
+                found = model(X, tf.constant(steps))
+            yield tape.gradient(found, model.trainable_variables)
+
+    assert_as_plain(keras, hook, work)
+
+
+def test_a_stacked_cells_state_gives_no_gradient_to_the_cell_above(keras, hook):
+    def work():
+        cells = [keras.layers.GRUCell(3), keras.layers.GRUCell(2)]
+        outputs = keras.layers.RNN(cells, return_state=True)(given := keras.Input((4, 1)))
+        model = keras.Model(given, outputs)
+        for _ in range(STEPS):
+            with tf.GradientTape() as tape:
+                lower = model(X[:, :, None])[1]
+            yield tape.gradient(lower, model.trainable_variables)
+
+    assert_as_plain(keras, hook, work, traced=0)
+    assert hook.said("through a loop")
+
+
+def test_an_embedding_in_a_cell_gets_slices(keras, hook):
+    class Cell(keras.layers.Layer):
+        def __init__(self):
+            super().__init__()
+            self.state_size, self.table = 2, keras.layers.Embedding(3, 2)
+
+        def call(self, x, states):
+            hidden = self.table(tf.cast(x[:, 0] > 0, tf.int32)) + states[0]
+            return hidden, [hidden]
+
+    def work():
+        model = keras.Sequential([keras.layers.RNN(Cell())])
+        for _ in range(STEPS):
+            with tf.GradientTape() as tape:
+                found = model(X[:, :, None])
+            yield tape.gradient(found, model.trainable_variables)
+
+    assert_as_plain(keras, hook, work, traced=0)
+    assert hook.said("not traced")
+
+
+@pytest.mark.parametrize("name", ["LSTM", "GRU", "SimpleRNN"])
+def test_a_recurrent_layers_loop_is_traced_under_a_tape(keras, hook, name):
+    def work():
+        layers, recurrent = keras.layers, getattr(keras.layers, name)
+        embedded = layers.Embedding(3, 4, mask_zero=True)(ids := keras.Input((3,), dtype="int32"))
+        _, *state = recurrent(2, return_state=True)(embedded)
+        decoded = recurrent(2, return_sequences=True)(embedded, initial_state=state)
+        model = keras.Model(ids, layers.Bidirectional(recurrent(2))(decoded))
+        for _ in range(STEPS):
+            with tf.GradientTape() as tape:
+                found = model(np.array([[1, 2, 0], [2, 1, 1]], "int32"))
+            yield tape.gradient(found, model.trainable_variables)
+
+    assert_as_plain(keras, hook, work)
+    assert not hook.said("through a loop")
+
+
 def test_a_penalty_through_a_branch_that_has_no_second_gradient(keras, hook):
     def work():
         layers = keras.layers

@@ -14,8 +14,9 @@ import numpy as np
 import tensorflow as tf
 
 from .. import compat
-from ..graph.effects import BRANCHES, CONTROL_FLOW
+from ..graph.effects import BRANCHES, CONTROL_FLOW, LOOPS
 from ..tensors import tensor_of
+from .loops import carries_gradient, keeps_gradient_kinds
 
 # TensorFlow's answer when a gradient may itself be differentiated, or taken twice.
 _HIGHER_ORDER = 2
@@ -24,11 +25,6 @@ _ZERO = np.zeros((), "float32")
 
 class Undifferentiable(Exception):
     """The message says why this graph cannot be recorded as the eager ops would be."""
-
-
-def _carries_gradient(tensor: Any) -> bool:
-    dtype = tensor.dtype
-    return bool(dtype.is_floating or dtype.is_complex or dtype in (tf.resource, tf.variant))
 
 
 def _overwritten_inputs(graph: Any) -> list[Any]:
@@ -134,13 +130,17 @@ class _Recording:
         depths, members = dict.fromkeys(map(id, sources), 0), defaultdict(list)
         for op in self._graph.get_operations():
             reaching = [x for x in op.inputs if id(x) in depths]
-            outputs = list(filter(_carries_gradient, op.outputs)) if reaching else []
+            outputs = list(filter(carries_gradient, op.outputs)) if reaching else []
             outputs = [x for x in outputs if id(x) in results or id(x) not in copies]
             # A traced branch gives zeros where the way that was taken gives no gradient.
             if outputs and op.type in BRANCHES:
                 raise Undifferentiable("a gradient would pass through a branch")
             if outputs and every and op.type in CONTROL_FLOW:
                 raise Undifferentiable("it has a loop or a function, and is under several tapes")
+            if outputs and op.type in LOOPS and not keeps_gradient_kinds(op, depths, self._results):
+                raise Undifferentiable(
+                    "a gradient would pass through a loop that may change its kind"
+                )
             for tensor in outputs:
                 depths[id(tensor)] = depth = max(
                     depths[id(x)] + (id(x) in results) for x in reaching
@@ -153,7 +153,7 @@ class _Recording:
             cuts += [each for each in members[depth] if id(each) in results]
         # A backward graph stops at ops, and so would stop at a result's siblings too.
         for cut in groups[-1].cuts if groups else ():
-            siblings = (x for x in cut.op.outputs if _carries_gradient(x) and id(x) not in results)
+            siblings = (x for x in cut.op.outputs if carries_gradient(x) and id(x) not in results)
             if any(each.consumers() for each in siblings):
                 raise Undifferentiable("one of its results is computed from a part of another")
         return groups

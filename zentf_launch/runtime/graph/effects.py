@@ -19,7 +19,8 @@ READERS = frozenset(
     }
 )
 BRANCHES = frozenset({"If", "StatelessIf", "Case", "StatelessCase"})
-CONTROL_FLOW = BRANCHES | {"While", "StatelessWhile", "PartitionedCall", "StatefulPartitionedCall"}
+LOOPS = frozenset({"While", "StatelessWhile"})
+CONTROL_FLOW = BRANCHES | LOOPS | {"PartitionedCall", "StatefulPartitionedCall"}
 _HARMLESS = READERS | CONTROL_FLOW | {"Assert", "CheckNumerics"}
 _HARMLESS |= {"LookupTableFindV2", "LookupTableSizeV2"}
 _WRITERS = (
@@ -65,6 +66,10 @@ def _callees(op: Any) -> Iterator[Any]:
     for value in op.node_def.attr.values():
         for attr in [value.func] if value.HasField("func") else value.list.func:
             yield compat.functions_of(op.graph)[attr.name]
+
+
+def body_of(loop: Any) -> Any:
+    return compat.functions_of(loop.graph)[loop.get_attr("body").name]
 
 
 def access_to(handle: Any) -> Access:
