@@ -69,6 +69,9 @@ def tf_variable(weight):
 
 @pytest.mark.parametrize("name", ["SGD", "Adam", "RMSprop", "AdamW"])
 def test_a_tutorials_loop_runs_on_traces_alone(keras, hook, name):
+    if getattr(keras, "__version__", "").startswith("3.4."):
+        pytest.skip("an optimizer's update stays eager on Keras 3.4")
+
     def work():
         norm = keras.layers.BatchNormalization()
         model = own(
@@ -84,7 +87,7 @@ def test_a_tutorials_loop_runs_on_traces_alone(keras, hook, name):
                 loss = loss_of(Y, scores := model(X * step, training=True))
             weights = model.trainable_variables
             optimizer.apply_gradients(zip(tape.gradient(loss, weights), weights, strict=True))
-            yield loss, accuracy(Y, scores), model.get_weights(), int(optimizer.iterations)
+            yield loss, accuracy(Y, scores), model.get_weights(), optimizer.iterations.numpy()
 
     assert_as_plain(keras, hook, work, traced=4 * STEPS - 2)
     assert not hook.said("not traced")
@@ -210,8 +213,30 @@ def test_a_penalty_through_a_branch_that_has_no_second_gradient(keras, hook):
                 penalty = tf.square(inner.gradient(found, x))
             try:
                 yield outer.gradient(penalty, model.trainable_variables)
-            except LookupError:  # TensorFlow 2.15 raises where later versions give None.
+            except LookupError:  # TensorFlow 2.17 raises where later versions give None.
                 yield 0
+
+    assert_as_plain(keras, hook, work)
+
+
+def test_a_missing_second_gradient_is_raised_only_where_it_is_needed(keras, hook):
+    def call(self, x):
+        hidden = tf.nn.local_response_normalization(self.first(x)[:, None, None])[:, 0, 0]
+        return tf.tanh(self.last(tf.concat([hidden[:, 2:], hidden[:, :2]], 1)))
+
+    def work():
+        model, x = own(keras, call), tf.constant(X)
+        for is_needed in [False, True] * STEPS:
+            with tf.GradientTape() as outer:
+                with tf.GradientTape() as inner:
+                    inner.watch(x)
+                    found = model(x)
+                of_input, of_bias = inner.gradient(found, [x, model.last.bias])
+            if is_needed:
+                with pytest.raises(LookupError, match="LRNGrad"):
+                    outer.gradient(of_input, model.trainable_variables)
+            else:
+                yield of_input, outer.gradient(of_bias, model.trainable_variables)
 
     assert_as_plain(keras, hook, work)
 

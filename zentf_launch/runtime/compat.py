@@ -47,6 +47,7 @@ _NAMES = {
     "uid": _TF + "framework.ops:uid",
     "FuncGraph": _TF + "framework.func_graph:FuncGraph",
     "context": _TF + "eager.context",
+    "eager_ops": _TF + "eager.execute",
     "record": _TF + "eager.record",
     "pywrap_tfe": _TF + "pywrap_tfe",
     "default_graph": _TF + "framework.ops:get_default_graph",

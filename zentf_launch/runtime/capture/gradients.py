@@ -17,6 +17,7 @@ from .. import compat
 from ..graph.effects import BRANCHES, CONTROL_FLOW, LOOPS
 from ..tensors import tensor_of
 from .loops import carries_gradient, keeps_gradient_kinds
+from .replay import op_by_op
 
 # TensorFlow's answer when a gradient may itself be differentiated, or taken twice.
 _HIGHER_ORDER = 2
@@ -276,4 +277,8 @@ class Differentiable:
                 return self([*given, *captures])
             except Undifferentiable:
                 pass
-        return list(compat.flat_call_of(self.function)(given, captures))
+        try:
+            return list(compat.flat_call_of(self.function)(given, captures))
+        except LookupError:
+            # An op has no gradient, which an eager tape says only if it comes to need that one.
+            return op_by_op(self.function.graph, [*given, *captures])
