@@ -14,8 +14,6 @@ from ...graph.analysis import SHAPE_READERS
 from ...graph.editable import Graph, Node, Ref
 from ...graph.emit import Registered
 
-_LOOPS = ("While", "StatelessWhile")
-
 
 class _Handover(NamedTuple):
     """A list that one loop fills for its gradient's loop."""
@@ -40,7 +38,7 @@ def _origin(graph: Graph, ref: Ref) -> tuple[Node, int]:
 
 
 def _handovers(graph: Graph) -> Iterator[_Handover]:
-    loops = graph.find(*_LOOPS)
+    loops = graph.find(*effects.LOOPS)
     bodies = {x: Graph.of_function(graph.functions[x.attr("body").func.name]) for x in loops}
     for taker in loops:
         for at, ref in enumerate(taker.inputs):

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from ...graph import analysis
 from ...graph.editable import Graph, Node, Ref, must_compile
-from ...graph.effects import CONTROL_FLOW
+from ...graph.effects import CONTROL_FLOW, LOOPS
 from ...graph.passes import checks
 from ..tables import missing
 from . import philox, pooling
@@ -79,7 +79,7 @@ def _through_loop(graph: Graph, loop: Node, flags: list[bool]) -> list[bool] | N
 def _steady_results(graph: Graph, varying: set[str]) -> set[Ref]:
     """Of loops, such as the counters that a gradient's loop runs back through."""
     steady = set[Ref]()
-    for node in graph.in_order() if graph.find("While", "StatelessWhile") else ():
+    for node in graph.in_order() if graph.find(*LOOPS) else ():
         flags = [ref[0] in varying and ref not in steady for ref in node.inputs]
         if node.op == "Identity" or "While" in node.op:
             results = flags if node.op == "Identity" else _through_loop(graph, node, flags)
