@@ -69,9 +69,6 @@ def tf_variable(weight):
 
 @pytest.mark.parametrize("name", ["SGD", "Adam", "RMSprop", "AdamW"])
 def test_a_tutorials_loop_runs_on_traces_alone(keras, hook, name):
-    if getattr(keras, "__version__", "").startswith("3.4."):
-        pytest.skip("an optimizer's update stays eager on Keras 3.4")
-
     def work():
         norm = keras.layers.BatchNormalization()
         model = own(
@@ -89,6 +86,9 @@ def test_a_tutorials_loop_runs_on_traces_alone(keras, hook, name):
             optimizer.apply_gradients(zip(tape.gradient(loss, weights), weights, strict=True))
             yield loss, accuracy(Y, scores), model.get_weights(), optimizer.iterations.numpy()
 
+    if getattr(keras, "__version__", "").startswith("3.4."):
+        assert_as_plain(keras, hook, work, traced=3 * STEPS - 1)
+        pytest.skip("the answers agree, but an optimizer's update stays eager on Keras 3.4")
     assert_as_plain(keras, hook, work, traced=4 * STEPS - 2)
     assert not hook.said("not traced")
 
@@ -213,7 +213,7 @@ def test_a_penalty_through_a_branch_that_has_no_second_gradient(keras, hook):
                 penalty = tf.square(inner.gradient(found, x))
             try:
                 yield outer.gradient(penalty, model.trainable_variables)
-            except LookupError:  # TensorFlow 2.17 raises where later versions give None.
+            except LookupError:  # TensorFlow 2.15 and 2.17 raise where 2.22 gives None.
                 yield 0
 
     assert_as_plain(keras, hook, work)

@@ -5,6 +5,7 @@ hides that one result was computed from another. Here each result is recorded by
 backward graph is made for just those results that receive a gradient.
 """
 
+import contextlib
 import functools
 from collections import defaultdict
 from collections.abc import Sequence
@@ -242,6 +243,7 @@ class Differentiable:
         self.function, self.atomic = function, compat.atomic_of(function)
         self._results = len(function.graph.outputs)
         self._recordings: dict[Any, _Recording | Undifferentiable] = {}
+        self._lacks_a_gradient = False
 
     def recording(self, args: list[Any]) -> _Recording | None:
         """For the tapes that are recording now, or None if they watch none of the arguments."""
@@ -272,13 +274,15 @@ class Differentiable:
 
     def in_any_mode(self, given: list[Any], captures: list[Any]) -> list[Any]:
         """A Jacobian traces the backward pass, for which TensorFlow's own way must do."""
-        if tf.executing_eagerly():
+        tensorflows_way = compat.flat_call_of(self.function)
+        if not tf.executing_eagerly():
+            return list(tensorflows_way(given, captures))
+        with contextlib.suppress(Undifferentiable):
+            return self([*given, *captures])
+        if not self._lacks_a_gradient:
             try:
-                return self([*given, *captures])
-            except Undifferentiable:
-                pass
-        try:
-            return list(compat.flat_call_of(self.function)(given, captures))
-        except LookupError:
-            # An op has no gradient, which an eager tape says only if it comes to need that one.
-            return op_by_op(self.function.graph, [*given, *captures])
+                return list(tensorflows_way(given, captures))
+            except LookupError:
+                self._lacks_a_gradient = True
+        # An eager tape raises for an op without a gradient only if it comes to need that one.
+        return op_by_op(self.function.graph, [*given, *captures])
