@@ -49,6 +49,13 @@ def test_a_minute_of_generated_programs_finds_nothing():
     assert found["paths"].keys() >= {"trace", "tensorflow", *(row.name for row in ENGINES)}
 
 
+def test_a_minute_of_generated_python_finds_nothing():
+    options = "--kinds", "python", "--programs", 100, "--seconds", 600
+    found = json.loads(run(sys.executable, PROGRAMS / "generator", *options, timeout=900).stdout)
+    assert (found["programs"], found["faults"]) == (100, 0)
+    assert found["paths"]["trace"] > 1000
+
+
 def test_a_listed_op_without_a_case_fails():
     output = run(sys.executable, PROGRAMS / "conformance", "xla", "ops", "Lgamma").stdout
     assert "fault: Lgamma float32: no case" in output

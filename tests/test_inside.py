@@ -17,7 +17,8 @@ NEWEST = release(importlib.metadata.version("keras")) >= (3, 15)
 def passes(name, *flags, python=(), **env):
     folder = REPOSITORY / "tests/inside"
     pytest_command = "-m", "pytest", "-qrs", "-p", "no:cacheprovider", "--confcutdir", folder
-    env |= {"ZENTF_LAUNCH_PATIENCE": "0"}
+    # An audit runs a call as plain TensorFlow, which could hide a fault.
+    env = {"ZENTF_LAUNCH_PATIENCE": "0", "ZENTF_RUN_AUDIT": "off"} | env
     done = run(
         "zentf-run", *python, *flags, *pytest_command, folder / f"{name}.py", env=env, timeout=900
     )
@@ -30,7 +31,7 @@ def passes(name, *flags, python=(), **env):
 
 
 @pytest.mark.parametrize("package", PACKAGES)
-@pytest.mark.parametrize("name", ["model_calls", "array_loops", "parts"])
+@pytest.mark.parametrize("name", ["model_calls", "array_loops", "parts", "recorded"])
 def test_keras(name, package):
     assert passes(name, KERAS_PACKAGES=package)
 
@@ -38,6 +39,10 @@ def test_keras(name, package):
 @pytest.mark.parametrize("package", PACKAGES)
 def test_what_a_trace_assumes(package):
     assert passes("assumptions", "--trace-models", "all", KERAS_PACKAGES=package)
+
+
+def test_audits():
+    assert passes("audits", "--audit", "auto", KERAS_PACKAGES=" ".join(PACKAGES))
 
 
 def test_eager_operators():
@@ -51,7 +56,7 @@ def test_openvino_is_a_good_guest():
 
 
 @pytest.mark.parametrize(
-    ("name", "flags"), [("int8", ["--int8"]), ("crowds", []), ("sessions", [])]
+    ("name", "flags"), [("int8", ["--int8", "--audit", "auto"]), ("crowds", []), ("sessions", [])]
 )
 def test_what_openvino_alone_offers(name, flags):
     forced = "--engine", "openvino", "--jit", "off"

@@ -20,6 +20,11 @@ def definer(kind: type, name: str) -> type:
     return next(each for each in kind.__mro__ if name in vars(each))
 
 
+def _current(owner: Any, name: str) -> Any:
+    """A class may lack a special method. Any other name that is missing means another release."""
+    return getattr(owner, name, None) if name == "__getstate__" else getattr(owner, name)
+
+
 class Applied(NamedTuple):
     """A patch that is on, with what it takes to undo it."""
 
@@ -39,7 +44,7 @@ class Registry:
     def apply(self, hook: str, patches: Iterable[Patch]) -> None:
         try:
             for owner, name, wrap in patches:
-                before, replacement = vars(owner).get(name, _INHERITED), wrap(getattr(owner, name))
+                before, replacement = vars(owner).get(name, _INHERITED), wrap(_current(owner, name))
                 setattr(owner, name, replacement)
                 self.applied.append(Applied(hook, owner, name, before, replacement))
         except BaseException:

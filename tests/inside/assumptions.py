@@ -1,4 +1,4 @@
-"""Each thing that a trace assumes has a guard. These run under --trace-models all."""
+"""Each thing that a trace assumes has a guard. That holds under --trace-models all too."""
 
 import collections
 import dataclasses

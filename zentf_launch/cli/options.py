@@ -100,6 +100,12 @@ OPTIONS = (
         "--engine", "NAME", f"auto (the fastest), tensorflow (never leave it) or {ENGINE_NAMES}"
     ),
     _parameter("--trace-models", "MODE", "eager model calls: auto, all (your own too) or off"),
+    Option(
+        "--audit",
+        "MODE",
+        "auto (compare live calls with TensorFlow now and then) or off",
+        choice("auto", "off"),
+    ),
     Option("--report", "FILE", "write what was gained as JSON; %p is the process id", _text),
     Option("--cache", "DIR|off", "where a run leaves what it learned for the next", _text),
     _parameter("--jit", "MODE", "XLA compilation: auto, on or off"),

@@ -110,6 +110,7 @@ class _Planner:
             "int8_tolerance": (request.int8_tolerance or INT8_TOLERANCE) if int8 else None,
             "engine": request.engine or tuned_engine or "auto",
             "trace_models": request.trace_models or tuned.value("trace_models") or "auto",
+            "audit": request.audit or "auto",
             "jit": request.jit or tuned.value("jit") or "auto",
             "kernels": request.kernels or tuned.value("kernels") or "auto",
             "frozen_weights": request.frozen_weights,

@@ -44,3 +44,4 @@ class Request(NamedTuple):
     workers: int | None = None
     cache: str | None = None
     int8_tolerance: float | None = None
+    audit: str | None = None

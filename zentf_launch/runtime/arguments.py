@@ -18,6 +18,10 @@ def _unknown(value: Any) -> Any:
     raise TypeError
 
 
+def _literal_key(key: Any) -> Any:
+    return key if type(key) is str else (type(key), key)
+
+
 def signature(
     value: Any,
     tensors: list[Any],
@@ -32,9 +36,9 @@ def signature(
     if kind is tuple or kind is list:
         return kind, *[signature(each, tensors, sized, other) for each in value]
     if kind is dict:
-        return kind, *[
-            (name, signature(value[name], tensors, sized, other)) for name in sorted(value)
-        ]
+        # The tensors go in TensorFlow's order, but Python can see the dictionary's own.
+        items = [signature(value[name], tensors, sized, other) for name in sorted(value)]
+        return kind, tuple(map(_literal_key, value)), *items
     if kind in _LITERALS:
         return kind, value
     if kind is np.ndarray and value.dtype.kind in "fiub":

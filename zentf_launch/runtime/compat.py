@@ -7,7 +7,6 @@ release lacks turns off that hook alone.
 import inspect
 import operator
 import pkgutil
-import re
 import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -134,32 +133,11 @@ ERROR_MESSAGE = "_message"
 OP_ENTRIES = {"TFE_Py_FastPathExecute": 1, "TFE_Py_Execute": 2, "TFE_Py_ExecuteCancelable": 2}
 REMOVE_FUNCTION = "TFE_ContextRemoveFunction"
 LEGACY_ADAPTERS = "ALL_ADAPTER_CLS"
-# The function that every stateful random op calls.
-SEEDS_AN_OP = "get_seed"
 # The tf.Variable inside one of Keras 3, and its flag that tapes read.
 INNER_VARIABLE, TRAINABLE = "_value", "_trainable"
 DISPATCH = "_async_dispatch"
 # The generator of an epoch's steps, in newer and in older releases of Keras 3.
 EPOCH_STEPS = ("_enumerate_iterator", "enumerate_epoch")
-
-# What Keras notes on a layer about training, saving and the graphs that use it. No call reads it.
-RECORDS = frozenset(
-    """_inbound_nodes _outbound_nodes _inbound_nodes_value _outbound_nodes_value _nodes_by_depth
-    _nodes _network_nodes _tracker _call_spec _obj_reference_counts_dict _compiled_trainable_state
-    _self_unconditional_checkpoint_dependencies _self_unconditional_dependency_names _losses
-    _self_unconditional_deferred_dependencies _self_saveable_object_factories _self_update_uid
-    _self_name_based_restores _loss_ids _thread_local _keras_history _eval_epoch_iterator
-    _eval_data_handler _compile_config _compile_loss _compile_metrics _loss_tracker _initial_epoch
-    _training_state _checkpoint _recurrent_dropout_mask_cache _dropout_mask_cache history optimizer
-    compiled_loss compiled_metrics train_function test_function predict_function train_tf_function
-    _saved_model_arg_spec _saved_model_inputs_spec tracker _called _call_result
-    stop_training stop_evaluating stop_predicting""".split()
-)
-# What differs between layers of one configuration, and plays no part in a call.
-LABELS = re.compile(
-    r"(name|path|initializer|^_init(ial)?_seed|^_auto_config|^build|^_call_signature)$"
-    r"|^_name_scope|^_saved_model"
-)
 
 
 def _has_attribute(kind: type, name: str) -> bool:
@@ -263,16 +241,27 @@ def keep_unfused(op: Any) -> None:
     op._set_attr("_grappler_do_not_remove", true)
 
 
+def run_after(op: Any, earlier: list[Any]) -> None:
+    op._add_control_inputs(earlier)
+
+
+def gradient_function_of(op_type: str) -> Any:
+    registry = sys.modules[_TF + "framework.ops"]._gradient_registry
+    return registry._registry.get(op_type, {}).get("type")
+
+
+def has_own_gradient(op: Any) -> bool:
+    """Whether its gradient is some Python that was registered for it, as by `custom_gradient`."""
+    try:
+        op.get_attr("_gradient_op_type")
+    except ValueError:
+        return False
+    return True
+
+
 def forget_traces(function: Any) -> None:
     """Its next call traces it anew."""
     function._function_cache.clear()
-
-
-def mode_globals() -> list[tuple[dict[str, Any], str]]:
-    """Where TensorFlow keeps the switches that change what eager Python computes."""
-    known = vars(pkgutil.resolve_name(_TF + "framework.ops"))
-    names = "_numpy_style_type_promotion", "_dtype_conversion_mode", "_numpy_style_slicing"
-    return [(known, name) for name in names]
 
 
 def has_run() -> bool:
@@ -311,10 +300,6 @@ def step_function_of(model: Any, step: str, data: Any) -> tuple[Any, Any]:
 def bar_averages(logger: Any) -> bool:
     bar = sys.modules[type(logger).__module__].Progbar
     return "stateless_metrics" not in inspect.signature(bar).parameters
-
-
-def compiled_parts_of(model: Any) -> list[Any]:
-    return [vars(model).get(name) for name in ("optimizer", "_compile_loss", "_compile_metrics")]
 
 
 def has_own_strategy(model: Any) -> bool:
@@ -381,10 +366,12 @@ class Keras:
             self._has_phase = self._find("backend:global_learning_phase_is_set")
             self.symbolic_tensor_type = self._find("engine.keras_tensor:KerasTensor")
             self.variable_types: tuple[type, ...] = (variable,)
+            self.sidecar_type = self._find("utils.layer_utils:CallFunctionSpec")
         else:
             self._state = self._find("backend.common.global_state:get_global_attribute")
             self.symbolic_tensor_type = package.KerasTensor
             self.variable_types = (package.Variable, variable)
+            self.sidecar_type = self._find("utils.tracking:Tracker")
 
     def _find(self, name: str) -> Any:
         return pkgutil.resolve_name(f"{self.package.__name__}.src.{name}")
@@ -432,6 +419,15 @@ class Keras:
         return self.package.callbacks.CallbackList(None, add_progbar=verbose != 0, **options)
 
 
+def is_tracking_wrapper(kind: type) -> bool:
+    """TensorFlow puts the lists, dictionaries and tuples of a module into wrappers of its own."""
+    return kind.__module__ == _TF + "trackable.data_structures" and kind.__name__.endswith(
+        "Wrapper"
+    )
+
+
 def storage_of(container: Any) -> Any:
-    """The plain list inside one that TensorFlow tracks, which is far quicker to read."""
-    return getattr(container, "_storage", container)
+    """The plain container inside such a wrapper, or any other container itself."""
+    if not is_tracking_wrapper(type(container)):
+        return container
+    return container._storage if issubclass(type(container), list) else container.__wrapped__

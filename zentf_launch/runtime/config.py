@@ -21,6 +21,7 @@ class Config:
     jit: str = "auto"
     kernels: str = "auto"
     trace_models: str = "auto"
+    audit: str = "auto"
     frozen_weights: bool = False
     avx2: bool = False
     avx512: bool = False

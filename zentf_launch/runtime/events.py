@@ -5,7 +5,9 @@ import sys
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-Kind = Literal["rewritten", "refused", "wrong", "kept", "lost", "expired", "failed", "info"]
+Kind = Literal[
+    "rewritten", "refused", "wrong", "mismatched", "kept", "lost", "expired", "failed", "info"
+]
 # A program that makes functions without end must not fill the memory or the terminal.
 _MOST_EVENTS, _MOST_WARNINGS = 2000, 10
 NOT_INSTALLED = "it is not installed"
@@ -36,14 +38,14 @@ class Log:
         return iter(list(self._events))
 
     def add(self, kind: Kind, subject: str, text: str) -> None:
-        """Each distinct failure is also a warning."""
+        """Each distinct failure, and each failed audit, is also a warning."""
         event = Event(kind, subject, text)
         if event in self._events:
             return
         if len(self._events) >= _MOST_EVENTS:
             self._events.pop(next(iter(self)), None)
         self._events[event] = None
-        if kind == "failed" and not self.quiet and self._warnings < _MOST_WARNINGS:
+        if kind in ("failed", "mismatched") and not self.quiet and self._warnings < _MOST_WARNINGS:
             self._warnings += 1
             print(f"zentf-run: warning: {event}", file=sys.stderr)
 
@@ -53,7 +55,7 @@ log = Log()
 
 def subject_of(function_name: str) -> str:
     """The name that the user gave it."""
-    return re.sub(r"^__\w+?_|_\d+$", "", function_name)
+    return re.sub(r"^__\w+?_|zentfeager_|_\d+$", "", function_name)
 
 
 def brief(error: BaseException) -> str:

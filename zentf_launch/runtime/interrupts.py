@@ -26,7 +26,7 @@ def _handlers() -> dict[int, Any]:
     return {number: handler for number, handler in found if callable(handler)}
 
 
-def _is_handler(frame: FrameType) -> bool:
+def is_handler(frame: FrameType) -> bool:
     """Python gives a handler the frame that it interrupted."""
     if any(getattr(each, "__code__", None) is frame.f_code for each in _handlers().values()):
         return True
@@ -54,7 +54,7 @@ def raise_if_interrupt(error: BaseException) -> None:
     while cause:
         # The first frame is the one that caught it.
         places = list(traceback.walk_tb(cause.__traceback__))[1:]
-        if any(_is_handler(frame) for frame, _ in places) or _was_injected(cause):
+        if any(is_handler(frame) for frame, _ in places) or _was_injected(cause):
             raise cause
         # An exception that the program is handling around this call is no cause.
         inner = cause.__context__

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 _SHARE_OF_A_LIMIT = 0.08
 # Of what is free at this moment.
 _SHARE_OF_FREE = 0.5
+_NEGLIGIBLE_BYTES = 1e7
 
 
 class Memory(NamedTuple):
@@ -57,6 +58,10 @@ class Budget:
 
     def charge(self, build: Any, memory: Memory) -> None:
         self._builds[build] = memory
+
+    def has_room_for(self, size: float) -> bool:
+        """For a moment. Reading the memory's state takes a millisecond, so a little always fits."""
+        return size < _NEGLIGIBLE_BYTES or size < self.room().spare.resident
 
     def room(self) -> Room:
         from ..machine.memory import read_usage

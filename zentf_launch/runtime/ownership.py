@@ -74,12 +74,16 @@ def is_library(package: str | None) -> bool:
     return package in _LIBRARIES
 
 
-def frames() -> Iterator[FrameType]:
-    """From the caller outwards."""
-    frame: FrameType | None = sys._getframe(1)
-    while frame:
+def frames_from(frame: FrameType | None, until: FrameType | None = None) -> Iterator[FrameType]:
+    """Outwards, and without `until`."""
+    while frame and frame is not until:
         yield frame
         frame = frame.f_back
+
+
+def frames(until: FrameType | None = None) -> Iterator[FrameType]:
+    """From the caller outwards."""
+    return frames_from(sys._getframe(1), until)
 
 
 def users_line(places: Iterable[tuple[str, int]]) -> str | None:

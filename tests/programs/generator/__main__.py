@@ -1,5 +1,6 @@
 """Runs seeded programs with the runtime on and with no patch on, and prints those that differ.
 
+Most programs vary layers, sizes and tapes. Those of `--kinds python` vary a `call`'s own Python.
 Each difference is shrunk to a small program, which `--replay` runs again.
 """
 
@@ -19,6 +20,7 @@ parser.add_argument("--seconds", type=float, default=60)
 parser.add_argument("--programs", type=int, default=10**9, help="stop after this many")
 parser.add_argument("--seed", type=int, default=0, help="of the first program")
 parser.add_argument("--kinds", help="only these kinds of program, with commas between")
+parser.add_argument("--source", action="store_true", help="with --replay, print its Python")
 parser.add_argument("--replay", metavar="JSON", help="a program that was printed")
 parser.add_argument("--without", choices=FAULTS, help="take its fix out, and stop once it is found")
 parser.add_argument("--child", action="store_true", help=argparse.SUPPRESS)
@@ -29,10 +31,13 @@ PROGRAMS_FOR_EACH_PROCESS = 150
 
 def in_child():
     from comparing import difference, shrunk
+    from python_writing import source_of
     from writing import program_for
 
     if options.without:
         FAULTS[options.without][0]()
+    if options.source:
+        print(source_of(json.loads(options.replay))[0], file=sys.stderr)
     if options.replay:
         print("fault:" if (found := difference(json.loads(options.replay))[0]) else "same", found)
         return
@@ -62,6 +67,8 @@ def supervise():
     seed, faults, paths = options.seed, 0, collections.Counter()
     end, last = time.monotonic() + options.seconds, options.seed + options.programs
     env = os.environ | {"ZENTF_LAUNCH_PATIENCE": "0", "TF_CPP_MIN_LOG_LEVEL": "3"}
+    # An audit would catch a fault and mend it, and so hide it here.
+    env["ZENTF_RUN_AUDIT"] = "off"
     while seed < last and time.monotonic() < end and not (faults and options.without):
         rest = "--seed", seed, "--programs", last - seed, "--seconds", end - time.monotonic()
         command = [sys.executable, sys.argv[0], *sys.argv[1:], "--child", *map(str, rest)]

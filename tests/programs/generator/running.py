@@ -3,6 +3,7 @@
 import importlib
 
 import numpy as np
+import python_running
 import tensorflow as tf
 
 CHANNELS, WORDS, CLASSES = 3, 11, 3
@@ -216,6 +217,8 @@ def run(program):
     """One finding for each step."""
     from tapes import TapeProgram
 
+    if program["kind"] == "python":
+        return python_running.run(program)
     runner = {"function": FunctionProgram, "tape": TapeProgram}.get(program["kind"], KerasProgram)
     try:
         running = runner(program)

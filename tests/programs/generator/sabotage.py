@@ -19,7 +19,7 @@ def _size_checks():
 
 
 def _size_readers():
-    _module("capture.open_sizes")._doubtful_reader = lambda frame: None
+    _module("capture.open_sizes").Readers.note = lambda self, frame: None
 
 
 def _static_steps():

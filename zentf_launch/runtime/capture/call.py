@@ -8,7 +8,15 @@ import tensorflow as tf
 
 from .. import compat
 from ..arguments import signature
+from ..ownership import is_library, package_of_value
 from . import attached
+
+
+def _is_named_tuple(value: Any) -> bool:
+    """Of any other class of the user's, an object may hold more than its items."""
+    return (
+        isinstance(value, tuple) and hasattr(value, "_fields") and not getattr(value, "__dict__", 0)
+    )
 
 
 class Call:
@@ -22,11 +30,15 @@ class Call:
         self.is_taped = compat.record.could_possibly_record()
         self.tensors, self.variables = list[Any](), list[Any]()
         described = self._describe((args, kwargs) if kwargs else args)
-        self.links = attached.gather(tensors := self.tensors)
+        tensors, repeats = self.tensors, None
+        if len(tensors) > 1 and len(distinct := {id(x): x for x in tensors}) < len(tensors):
+            places = {key: at for at, key in enumerate(distinct)}
+            repeats = tuple(places[id(each)] for each in tensors)
+            tensors[:] = distinct.values()
+        self.links = attached.gather(tensors)
         details = [self.links, *[signature(x, [], len) for x in tensors]] if self.links else ()
-        distinct = len(set(map(id, tensors)))
         # Calls of one kind differ in values and sizes alone.
-        self.kind = method, described, self.surroundings, self.is_taped, distinct, *details
+        self.kind = method, (described, repeats, *details), self.surroundings, self.is_taped
         self.sizes = tuple(
             [x.shape if type(x) is np.ndarray else compat.shape_of(x) for x in tensors]
         )
@@ -43,7 +55,9 @@ class Call:
             return kind, value.hex()
         if kind is tf.IndexedSlices:
             return kind, self._describe((value.values, value.indices, value.dense_shape))
-        # Such as Hugging Face's encodings and outputs, and the lists that Keras tracks.
+        # Hugging Face's encodings and outputs, and the lists that Keras tracks, hold only items.
+        if not (is_library(package_of_value(kind)) or _is_named_tuple(value)):
+            raise TypeError
         if isinstance(value, Mapping):
             return kind, self._describe(dict(value))
         if isinstance(value, list | tuple):
@@ -66,12 +80,12 @@ class Call:
     def on(self, placeholders: Sequence[Any]) -> Any:
         """The same call, with these in place of its tensors."""
         attached.restore(placeholders, self.links)
-        given, order = set(map(id, self.tensors)), iter(placeholders)
+        given = dict(zip(map(id, self.tensors), placeholders, strict=True))
 
         def replaced(x: Any) -> Any:
             if type(x) is tf.IndexedSlices:
                 return tf.IndexedSlices(*map(replaced, (x.values, x.indices, x.dense_shape)))
-            return next(order) if id(x) in given else x
+            return given.get(id(x), x)
 
         args, kwargs = tf.nest.map_structure(replaced, (self.args, self.kwargs))
         return self.method(self.owner, *args, **kwargs)

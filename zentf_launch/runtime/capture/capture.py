@@ -1,6 +1,5 @@
 """The eager calls of one Keras object, each kind of them under a controller of its own."""
 
-import sys
 import threading
 import weakref
 from collections.abc import Callable
@@ -16,10 +15,11 @@ from ..reporting.usage import Site
 from ..selection.controller import Controller
 from ..state import here, runtime
 from .call import Call
-from .target import YOUR_PYTHON, CaptureTarget
+from .shortcuts import is_debugged
+from .target import CaptureTarget
 
 _MOST_KINDS, _MOST_WITHOUT_SIDECAR = 16, 64
-_ADVICE = "runs eagerly: if its Python only computes tensors, pass --trace-models all"
+_SIDECAR_KEY = "zentf_capture"
 
 
 class _Outer(threading.local):
@@ -42,7 +42,7 @@ def _eager_mode(call: Call) -> str | None:
         or here.runs_eagerly
     ):
         return "the program asks for eager execution, or is inside a strategy or a scope"
-    return "a debugger is watching" if sys.gettrace() else None
+    return "a debugger is watching" if is_debugged() else None
 
 
 def _run_plainly(run: Callable[[], Any], *, holds_parts_back: bool) -> Any:
@@ -63,13 +63,20 @@ class Capture:
         self.site.reason = self.site.reason or "it has not run for long enough to pay for a trace"
         self._reason: str | None = None
         self._controllers: dict[Any, Controller] = {}
+        # What the user could do about each refusal, by its text.
+        self.hints: dict[str, str] = {}
+
+    def __reduce__(self) -> Any:
+        """After `disable()`, nothing else keeps it out of a copy of its object."""
+        return type(None), ()
 
     def explain(self, reason: str) -> None:
         if self._reason != reason:
             self._reason = self.site.reason = reason
-            self.site.advice = f"{_ADVICE} ({reason})" if reason.startswith(YOUR_PYTHON) else ""
+            hint = self.hints.get(reason)
+            self.site.advice = f"runs eagerly, as {reason}: {hint}" if hint else ""
             if reason:
-                log.add("refused", self.name, f"not traced: {reason}")
+                log.add("refused", self.name, f"not traced: {reason}" + f"; {hint}" * bool(hint))
 
     def run_eagerly(self, call: Call, *, holds_parts_back: bool) -> Any:
         return _run_plainly(call.eager, holds_parts_back=holds_parts_back)
@@ -106,18 +113,23 @@ class Capture:
 _without_sidecar: dict[int, tuple[Any, Capture]] = {}
 
 
+def state_without_capture(sidecar: Any) -> dict[str, Any]:
+    """What `copy` and `pickle` take from the object on which a `Capture` is kept."""
+    return {name: value for name, value in vars(sidecar).items() if name != _SIDECAR_KEY}
+
+
 def capture_of(owner: Any, kind: str) -> Capture:
     holder, key = compat.sidecar_of(owner), id(owner)
     if holder is None:
         reference, found = _without_sidecar.get(key, (None, None))
         found = found if reference and reference() is owner else None
     else:
-        found = vars(holder).get("zentf_capture")
+        found = vars(holder).get(_SIDECAR_KEY)
     if found and found.owner_id == key and found.generation == runtime.generation:
         return found
     found = Capture(owner, kind)
     if holder is not None:
-        holder.zentf_capture = found
+        vars(holder)[_SIDECAR_KEY] = found
         return found
     # A trace that leads back to its object would keep it for ever, so their number is bounded.
     for oldest in list(_without_sidecar)[:-_MOST_WITHOUT_SIDECAR]:

@@ -7,18 +7,25 @@ backward graph is made for just those results that receive a gradient.
 
 import contextlib
 import functools
+import sys
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from types import FrameType
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from .. import compat
-from ..graph.effects import BRANCHES, CONTROL_FLOW, LOOPS
+from ..graph import eager_origin
+from ..graph.effects import BRANCHES, CONTROL_FLOW, LOOPS, with_callees
+from ..interrupts import is_handler
+from ..ownership import frames_from, is_library, package_of_code, package_of_value
 from ..tensors import tensor_of
 from .loops import carries_gradient, keeps_gradient_kinds
+from .python.record import place_of
 from .replay import op_by_op
+from .shortcuts import collector_paused
 
 # TensorFlow's answer when a gradient may itself be differentiated, or taken twice.
 _HIGHER_ORDER = 2
@@ -27,6 +34,43 @@ _ZERO = np.zeros((), "float32")
 
 class Undifferentiable(Exception):
     """The message says why this graph cannot be recorded as the eager ops would be."""
+
+
+class _UsersPython(BaseException):
+    """Stops a gradient function of the user's before its first line."""
+
+
+def _may_run_users_python(graph: Any) -> bool:
+    """Whether an op, also in a loop, has a gradient function that is not plainly a library's."""
+    graphs = [graph, *(x.graph for x in with_callees(compat.functions_of(graph).values()))]
+    ops = [op for each in graphs for op in each.get_operations()]
+    registered = filter(None, map(compat.gradient_function_of, {op.type for op in ops}))
+    is_users = (not is_library(package_of_value(each)) for each in registered)
+    return any(is_users) or any(map(compat.has_own_gradient, ops))
+
+
+@contextlib.contextmanager
+def _users_python_refused() -> Iterator[None]:
+    """An eager tape runs a backward function at `gradient()`, on whatever state it finds then.
+
+    No guard that is tested at the forward call can cover that.
+    """
+
+    def entered(frame: FrameType, event: str, argument: Any) -> None:
+        is_users = not is_library(package_of_code(frame.f_code, frame.f_globals))
+        if is_users and not any(map(is_handler, frames_from(frame, until=start))):
+            raise _UsersPython(place_of(frame.f_code))
+
+    start, before = sys._getframe(2), sys.gettrace()
+    with collector_paused():
+        sys.settrace(entered)
+        try:
+            yield
+        except _UsersPython as place:
+            why = f"its backward pass runs Python of yours ({place})"
+            raise Undifferentiable(why) from None
+        finally:
+            sys.settrace(before)
 
 
 def _overwritten_inputs(graph: Any) -> list[Any]:
@@ -61,6 +105,7 @@ class _Backward:
             flat = tf.nest.flatten(self.gradients, expand_composites=True)
             flat += _overwritten_inputs(graph)
             graph.outputs = [tf.identity(each) for each in flat if each is not None]
+            eager_origin.forbid_fusion(graph)
         graph.inputs, graph.structured_outputs = given + graph.internal_captures, [*graph.outputs]
         self.captures = graph.external_captures
         self.function = Differentiable(compat.function_of_graph(graph)) if graph.outputs else None
@@ -102,6 +147,10 @@ class _Recording:
         pairs = zip(originals, graph.outputs, strict=False)
         self._results = [copy if id(x) in inputs else x for x, copy in pairs]
         self._groups = self._grouped(sources, every)
+        if _may_run_users_python(graph):
+            with _users_python_refused():
+                for group in self._groups:
+                    self._backward_graph(group, group.members)
         if every:
             # Gradients of gradients may need any value, also one that carries none itself.
             ops = (op for op in graph.get_operations() if op.type not in ("Const", "Placeholder"))

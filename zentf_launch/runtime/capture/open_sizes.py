@@ -1,7 +1,8 @@
 """Finds out whether a trace for open sizes is the trace that every size would have given.
 
 Python can only go another way for an open size if it looks at one. So every look is noted, and the
-trace is proven if only code that is known to treat open and known sizes alike has looked.
+trace serves all sizes if only code that is known to treat open and known sizes alike has looked. A
+size that depends on values, as after `tf.boolean_mask`, is open even in a trace for exact sizes.
 """
 
 import contextlib
@@ -17,24 +18,14 @@ import tensorflow as tf
 
 from ...patching import Patch, registry
 from ..ownership import MODELLING, is_library, package_of_code
+from .libraries import adapter_of
+from .python.record import place_of
 
-# They answer with a tensor for an open size, which computes like a number but is not one by type.
+# These functions return a tensor for an open size. Arithmetic on it is safe; `isinstance` is not.
 _ASK_AT_RUN_TIME = frozenset({"shape", "shape_list"})
 _TESTS_OF_TYPE = frozenset({"isinstance", "is_tensor", "type", "get_static_value"})
-# They only pass a shape on.
+# These functions only pass a shape on to their caller.
 _PASS_ON = frozenset({"int_shape", "standardize_shape", "error_handler", "ndim"})
-# Functions of Keras that look at sizes but compute the same whatever they find, by file and name.
-# Some only reject what their op would reject too. The generator of programs tests each.
-_INDIFFERENT = frozenset(
-    """input_spec.py:assert_input_compatibility input_spec.py:_check_input_spec
-    input_spec.py:__init__ layer.py:get_shapes_dict functional.py:shape_with_no_batch_size
-    functional.py:input_shape numpy.py:add numpy.py:squeeze numpy.py:is_valid_for_custom_ops
-    rnn.py:call rnn.py:rnn rnn.py:inner_loop rnn.py:_expand_mask base_rnn.py:call lstm.py:call
-    lstm.py:standard_lstm gru.py:call gru.py:standard_gru backend.py:rnn backend.py:set_shape
-    backend.py:_expand_mask base_conv.py:compute_output_shape dense.py:call
-    layer_normalization.py:call batch_normalization.py:call loss.py:reduce_values
-    compile_utils.py:is_binary_or_sparse_categorical""".split()
-)
 _METHODS = (
     *("__getitem__", "__iter__", "__eq__", "as_list", "num_elements", "is_fully_defined"),
     "is_compatible_with",
@@ -50,29 +41,40 @@ def _name_of(frame: FrameType) -> str:
     return f"{frame.f_code.co_filename}:{frame.f_code.co_name}"
 
 
-def _doubtful_reader(frame: FrameType | None) -> str | None:
-    """`frame` has just been told of an open size."""
-    if frame and package_of_code(frame.f_code, frame.f_globals) in ("tensorflow", "zentf_launch"):
-        return None
-    got_tensor = False
-    while frame:
-        package, name = package_of_code(frame.f_code, frame.f_globals), frame.f_code.co_name
-        if package in MODELLING and name in _ASK_AT_RUN_TIME:
-            got_tensor = True
-        elif (package in MODELLING and name not in _PASS_ON) or not is_library(package):
-            if got_tensor and _TESTS_OF_TYPE.isdisjoint(frame.f_code.co_names):
-                return None
-            reader = _name_of(frame)
-            is_known = package in ("keras", "tf_keras") and os.path.basename(reader) in _INDIFFERENT
-            return None if is_known else reader
-        frame = frame.f_back
-    return None
+class Readers:
+    """The code that may have gone another way, had it known a size."""
+
+    def __init__(self) -> None:
+        # The user's lines in the order that they looked, and libraries' functions.
+        self.users, self.libraries = list[str](), set[str]()
+
+    def note(self, frame: FrameType | None) -> None:
+        """`frame` has just been told of an open size."""
+        own = ("tensorflow", "zentf_launch")
+        if frame and package_of_code(frame.f_code, frame.f_globals) in own:
+            return
+        got_tensor = False
+        while frame:
+            package, name = package_of_code(frame.f_code, frame.f_globals), frame.f_code.co_name
+            if package in MODELLING and name in _ASK_AT_RUN_TIME:
+                got_tensor = True
+            elif not is_library(package):
+                # The recorder sees whether the user's code treats a tensor as it did the number.
+                self.users += [] if got_tensor else [place_of(frame.f_code, frame.f_lineno)]
+                return
+            elif package in MODELLING and name not in _PASS_ON:
+                is_safe = got_tensor and _TESTS_OF_TYPE.isdisjoint(frame.f_code.co_names)
+                reader, indifferent = _name_of(frame), adapter_of(package).indifferent_to_sizes
+                if not (is_safe or os.path.basename(reader) in indifferent):
+                    self.libraries.add(reader)
+                return
+            frame = frame.f_back
 
 
 @contextlib.contextmanager
-def readers_noted() -> Iterator[set[str]]:
-    """Gives the functions that may have gone another way for a known size, in this thread."""
-    readers, thread = set[str](), threading.get_ident()
+def readers_noted() -> Iterator[Readers]:
+    """In this thread."""
+    readers, thread = Readers(), threading.get_ident()
 
     def noting(name: str, original: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(original)
@@ -80,7 +82,7 @@ def readers_noted() -> Iterator[set[str]]:
             result = original(shape, *args)
             is_open = result is None if name == "__getitem__" else not is_known(shape)
             if is_open and threading.get_ident() == thread:
-                readers.update(filter(None, [_doubtful_reader(sys._getframe(1))]))
+                readers.note(sys._getframe(1))
             return result
 
         return method

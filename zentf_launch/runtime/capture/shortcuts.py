@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -12,6 +13,24 @@ from ...patching import Patch, registry
 
 # Tracing patches the whole process for a moment, so one thread traces at a time.
 tracing = threading.Lock()
+# A profiler only counts what runs. Any other tool of `sys.monitoring` waits for the user's lines.
+_MONITORS = (0, 1, 3, 4) if sys.version_info >= (3, 12) else ()
+
+
+def is_debugged() -> bool:
+    tools = map(sys.monitoring.get_tool, _MONITORS) if _MONITORS else ()  # type: ignore[attr-defined,unused-ignore]
+    return bool(sys.gettrace() or any(tools))
+
+
+@contextlib.contextmanager
+def only_tracer() -> Iterator[bool]:
+    """Whether this thread may record. It never waits, as the recorded call may wait for it."""
+    is_free = not is_debugged() and tracing.acquire(blocking=False)
+    try:
+        yield is_free
+    finally:
+        if is_free:
+            tracing.release()
 
 
 @contextlib.contextmanager

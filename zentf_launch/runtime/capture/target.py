@@ -3,16 +3,13 @@
 Results travel in a tuple of one, as an update returns None, and None means a declined call.
 """
 
-import contextlib
 import functools
+import math
 import os
 import random
 import re
-import sys
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
-
-import tensorflow as tf
 
 from ...store import digest
 from .. import compat
@@ -22,23 +19,23 @@ from ..guards import Guard
 from ..interrupts import contained, raise_if_interrupt
 from ..precision import FP32, allowed_by
 from ..selection import policy
+from ..selection.audit import Audit, audit_of
 from ..selection.dispatch import Entry
 from ..selection.recall import Identity
 from ..selection.verdicts import Variant, Verdict
+from ..selection.verify import Wrong, are_identical
 from ..sizes import Pattern, Sizes, fits, is_exact
-from ..state import runtime
-from . import purity, sharing
-from .attributes import Attributes, TooLarge, Unchanged
+from ..state import here, runtime
+from . import sharing
 from .call import Call
 from .gradients import Undifferentiable
-from .observation import Diverged, Observation
-from .reads import Reads, place_of
-from .shortcuts import collector_paused, tracing
-from .trace import Trace, Untraceable
+from .python.guards import Guards
+from .python.record import Record, values_of
+from .refusals import Refused, Untraceable
+from .shortcuts import collector_paused, only_tracer
+from .trace import Trace
+from .tracing import new_recorder
 
-YOUR_PYTHON = "a trace would skip Python of yours"
-# A variable that is kept for a comparison is copied at its next write.
-_LARGEST_COMPARED = 1 << 20
 _ADDRESSES = re.compile(r"0x\w{6,}|\d{8,}")
 
 
@@ -51,7 +48,8 @@ class Observed(NamedTuple):
     before: dict[int, Any]
     # What it left for the layers after it.
     surroundings: compat.Surroundings
-    observation: Observation | None
+    # None unless it was run to build from.
+    record: Record | None
     is_complete: bool = True
 
 
@@ -60,7 +58,7 @@ class _Traced:
 
     def __init__(self, trace: Trace, sample: Observed, shared: Any) -> None:
         self.trace, self._shared = trace, shared
-        self._idle_draws = range(sample.observation.idle_draws if sample.observation else 0)
+        self._idle_draws = range(sample.record.idle_draws if sample.record else 0)
         nested = sample.call.surroundings.nested
         self._has_losses = None if nested else compat.losses_probe(sample.call.owner)
         self._passes_on = sample.surroundings != sample.call.surroundings and sample.surroundings
@@ -87,16 +85,16 @@ class CaptureTarget:
     def __init__(self, capture: Any, call: Call) -> None:
         self._capture, self.name = capture, capture.name
         self.reference = Entry(Variant("eager", FP32), self._eager)
-        self._reads: Reads | None = None
-        # The kind of its calls names these by id.
+        # The kind of its calls names these by id, which Python could otherwise reuse.
         self._given = call.variables
-        # Those that its traces write.
+        # The variables that its traces write.
         self._written: list[Any] = []
         # While a trace of the whole may yet come, the parts need none.
         self._is_hopeful = True
-        # Of its traces for open sizes, while none has failed. Other sizes will get one as well.
+        # The patterns with open sizes that have been traced, until a trace fails. While there are
+        # any, a call of other sizes waits for a whole trace, and its layers are not traced singly.
         self._traced_sizes: list[Pattern] = []
-        self._autograph = self._has_run = False
+        self._has_run = False
 
     def _eager(self, call: Call) -> tuple[Any]:
         traced = self._traced_sizes
@@ -113,6 +111,8 @@ class CaptureTarget:
     def note_remembered(self, verdicts: Sequence[Verdict]) -> None:
         self._capture.site.cached = True
         self._is_hopeful = any(each.outcome == "remembered" for each in verdicts)
+        if any(each.outcome == "mismatched" for each in verdicts):
+            self.note_obstacle("its trace failed an audit in an earlier run")
 
     def sizes_of(self, call: Call) -> Sizes:
         return call.sizes
@@ -133,130 +133,85 @@ class CaptureTarget:
     def guards(self, plan: Plan, call: Call) -> Sequence[Guard]:
         return []
 
-    def _variables(self, call: Call, attributes: Attributes) -> list[Any]:
-        given = (getattr(each, compat.INNER_VARIABLE, each) for each in call.variables)
-        return [*sharing.variables_in(attributes), *given]
+    def _observed(self, call: Call, before: dict[int, Any], record: Record | None) -> Observed:
+        results = self._capture.run_eagerly(call, holds_parts_back=True)
+        return Observed(call, (results,), before, call.keras.surroundings(), record)
 
     def sample(self, call: Call, plan: Plan, *, to_build: bool) -> Observed | None:
-        if to_build and (tracing.locked() or sys.gettrace()):
-            return None
-        observation, before = None, dict[int, Any]()
-        with contained(), compat.record.stop_recording():
-            observation = Observation(call.owner, self._reads) if to_build else None
-            variables = self._variables(call, observation.before) if observation else self._written
-            small = (x for x in variables if (x.shape.num_elements() or 0) <= _LARGEST_COMPARED)
-            before = {
-                id(x.handle): tf.raw_ops.ReadVariableOp(resource=x.handle, dtype=x.dtype)
-                for x in small
-            }
-        with observation.watching() if observation else contextlib.nullcontext():
-            results = self._capture.run_eagerly(call, holds_parts_back=True)
-        is_complete = True
-        if observation:
-            # What the user's code reads is known only now, so one more call must show it unchanged.
-            earlier, self._reads = self._reads, observation.reads()
-            is_complete = not observation.users or bool(
-                earlier and earlier.covers(observation.users)
-            )
-            # A first call may set attributes that later ones leave alone.
+        if not to_build:
+            before = {}
             with contained():
-                is_complete &= self._has_run or not observation.change()
-            self._has_run = True
-        return Observed(
-            call, (results,), before, call.keras.surroundings(), observation, is_complete
-        )
+                before = values_of(self._written)
+            return self._observed(call, before, None)
+        with only_tracer() as may_record:
+            if not may_record:
+                return None
+            recorder = new_recorder(Guards(), is_tracing=False)
+            with recorder.recording(call.owner, call.variables) as record:
+                results = self._capture.run_eagerly(call, holds_parts_back=True)
+        # A first call builds layers and sets attributes, which later calls leave alone.
+        is_complete, self._has_run = self._has_run or not record.refusal, True
+        surroundings = call.keras.surroundings()
+        return Observed(call, (results,), record.values_before, surroundings, record, is_complete)
 
-    def _unproven(self, observation: Observation, reads: Reads, sizes: Sizes) -> str | None:
-        """Why the user's Python must run, with the line."""
-        found = observation.oddity or purity.obstacle(reads, observation.before)
-        first, edit = next(iter(reads.users.values())), purity.place_of_edit(reads)
-        if not found and (change := observation.change()):
-            found = f"{edit or place_of(first.code)}: it changes `{change}`"
-        if not found and edit and not is_exact(sizes):
-            raise Refusal(f"{YOUR_PYTHON} ({edit}: its edit may depend on a size)")
-        return found
-
-    def _trace(self, sample: Observed, observation: Observation, sizes: Sizes) -> Trace:
-        call, is_proven = sample.call, observation.users and runtime.config.trace_models != "all"
-        stream = random.getstate()
+    def _trace(self, sample: Observed, record: Record, sizes: Sizes) -> Trace:
+        call, stream = sample.call, random.getstate()
         try:
             call.keras.pass_down(call.surroundings.training)
-            with observation.retracing_its_steps() if is_proven else contextlib.nullcontext():
-                return Trace(self.name, call, sample.outputs[0], sizes, autograph=self._autograph)
+            return Trace(self.name, call, sample.outputs[0], record, sizes)
         except Refusal:
             raise
-        except Diverged as place:
-            why = f"{YOUR_PYTHON} ({place}: it takes another way when traced)"
         except Exception as error:
             raise_if_interrupt(error)
             why = f"tracing it failed ({brief(error)})"
-            branches = isinstance(error, tf.errors.OperatorNotAllowedInGraphError)
-            if branches and not (is_proven or self._autograph):
-                # AutoGraph takes many times as long, which the wait for another try allows for.
-                self._autograph = True
-                raise Untraceable(
-                    "it branches on a tensor, so its trace must wait longer"
-                ) from None
         finally:
             call.keras.pass_down(sample.surroundings.training)
-            if observation.idle_draws:
+            if record.idle_draws:
                 random.setstate(stream)
         # A trace for exact sizes may work where one for open sizes did not.
         raise (Untraceable if is_exact(sizes) else Refusal)(why)
 
-    def _vet(self, sample: Observed, sizes: Sizes) -> Observation:
-        """Raises a refusal unless a trace can stand in for the call."""
-        if not ((observation := sample.observation) and self._reads):
-            raise Untraceable("its attributes cannot be watched")
-        if observation.users and runtime.config.trace_models != "all":
-            if why := self._unproven(observation, self._reads, sizes):
-                raise Untraceable(f"{YOUR_PYTHON} ({why})")
-        # The promise of `all` covers globals, but not what the model itself holds.
-        elif (change := observation.change()) and change.startswith("self"):
-            raise Untraceable(f"each call changes `{change}`")
-        if why := observation.obstacle():
-            raise Untraceable(why)
-        if sample.surroundings.special or not sample.call.is_intact():
-            raise Untraceable("it edits its arguments, or passes one down to later layers")
-        return observation
-
-    def _own_or_shared(self, sample: Observed, sizes: Sizes) -> tuple[Trace, Any]:
-        observation, call = self._vet(sample, sizes), sample.call
-        if observation.users or call.variables or not self._capture.may_share:
-            return self._trace(sample, observation, sizes), None
-        # With the library's globals in the key, a trace from before a change is not found.
-        variables = sharing.variables_in(attributes := Attributes(call.owner, self._reads))
-        key: Any = (
-            type(call.owner),
-            call.kind,
-            sizes,
-            runtime.generation,
-            sharing.configuration(attributes),
-        )
+    def _own_or_shared(self, sample: Observed, record: Record, sizes: Sizes) -> tuple[Trace, Any]:
+        call = sample.call
+        if record.has_users_code or call.variables or not self._capture.may_share:
+            return self._trace(sample, record, sizes), None
+        configuration, named = sharing.configuration(record)
+        key: Any = type(call.owner), call.kind, sizes, runtime.generation, configuration
         shared = sharing.traces.get(key)
-        if shared and (twin := shared.trace.for_variables(shared.variables, variables)):
+        if shared and (twin := shared.trace.for_variables(shared.variables, record.variables)):
             log.add("rewritten", self.name, "it shares the trace of a layer like it")
             return twin, shared
-        trace = self._trace(sample, observation, sizes)
-        shared = sharing.traces[key] = sharing.Shared(trace, variables, attributes)
+        trace = self._trace(sample, record, sizes)
+        shared = sharing.traces[key] = sharing.Shared(trace, record.variables, named)
         return trace, shared
 
-    def build(self, plan: Plan, variant: Variant, sample: Observed) -> Entry:
-        assert variant.sizes is not None
-        with tracing, collector_paused(), compat.record.stop_recording():
-            try:
-                trace, shared = self._own_or_shared(sample, variant.sizes)
-                # Tracing leaves records of its own in the layers.
-                attributes = Attributes(sample.call.owner, self._reads)
-            except TooLarge as error:
-                raise Untraceable(str(error)) from None
+    def _build(self, variant: Variant, sample: Observed) -> Entry:
+        record, call = sample.record, sample.call
+        assert record and variant.sizes is not None
+        if any(map(compat.losses_of_call, compat.layers_of(call.owner))):
+            raise Untraceable("each call adds to model.losses")
+        if record.refusal:
+            raise Refused(record.refusal)
+        if sample.surroundings.special or not call.is_intact():
+            raise Untraceable("it edits its arguments, or passes one down to later layers")
+        with only_tracer() as may_trace, collector_paused(), compat.record.stop_recording():
+            if not may_trace:
+                raise Untraceable("another thread was tracing")
+            trace, shared = self._own_or_shared(sample, record, variant.sizes)
         if trace.written:
-            self._written = self._variables(sample.call, attributes)
+            self._written = trace.variables
         if trace.doubts:
             reader = os.path.basename(min(trace.doubts))
             log.add("info", self.name, f"each new size is checked, as {reader} looks at sizes")
         executable = _Traced(trace, sample, shared)
-        return Entry(variant, executable, [Unchanged(attributes)], is_proven=not trace.doubts)
+        return Entry(variant, executable, [record.guards], is_proven=not trace.doubts)
+
+    def build(self, plan: Plan, variant: Variant, sample: Observed) -> Entry:
+        try:
+            return self._build(variant, sample)
+        except Refused as refused:
+            self._capture.hints[str(refused)] = refused.cause.hint
+            raise
 
     def verify(self, entry: Entry, sample: Observed) -> bool:
         assert isinstance(entry.executable, _Traced)
@@ -264,13 +219,43 @@ class CaptureTarget:
             return False
         given = sample.call.tensors, sample.outputs[0], sample.before
         try:
-            is_compared = entry.executable.trace.verify(*given, allowed_by(runtime.config)[0])
+            error = entry.executable.trace.error_against(*given, allowed_by(runtime.config)[0])
         except Undifferentiable as error:
             raise Untraceable(str(error)) from None
         # For exact sizes, a trace is the very call that was observed.
-        if not (is_compared or is_exact(entry.variant.sizes) or entry.sizes.is_proven):
+        if error is None and not (is_exact(entry.variant.sizes) or entry.sizes.is_proven):
             raise Refusal("it writes large variables, and its shapes change")
         return True
+
+    def audit(self, entry: Entry, call: Call) -> Audit | None:
+        """The trace runs on TensorFlow's own kernels here, as its engine has audits of its own."""
+        assert isinstance(entry.executable, _Traced)
+        trace, before = entry.executable.trace, None
+        size = sum(x.dtype.size * (x.shape.num_elements() or 0) for x in trace.variables)
+        with contained():
+            if not trace.written or runtime.memory.has_room_for(2 * size):
+                before = values_of(trace.variables, math.inf)
+        if before is None:
+            return None
+        sample = self._observed(call, before, None)
+
+        def compare() -> float | None:
+            was_plain, here.plain = here.plain, not runtime.config.amp
+            try:
+                precision = allowed_by(runtime.config)[0]
+                return trace.error_against(call.tensors, sample.outputs[0], before, precision)
+            finally:
+                here.plain = was_plain
+
+        def is_excused(wrong: Wrong) -> bool:
+            """Another thread may have changed a weight or an attribute between the two runs."""
+            now, written = values_of(trace.variables, math.inf), trace.written_handles(call.tensors)
+            is_still = all(
+                are_identical(x, now[at]) for at, x in before.items() if at not in written
+            )
+            return not (is_still and entry.holds(call))
+
+        return audit_of(sample.outputs, compare, is_excused)
 
     def may_repeat(self, entry: Entry, error: Exception) -> bool:
         """The eager call then raises the error in its own words."""
@@ -288,8 +273,11 @@ class CaptureTarget:
             log.add("rewritten", self.name, "its eager calls are traced")
         elif outcome == "expired":
             log.add("expired", self.name, f"its trace was dropped: {why}")
+        elif outcome == "lost":
+            self._capture.explain(f"its trace, with its guards, had {why}")
         else:
-            self._capture.explain(f"as a trace, {why}" if outcome == "wrong" else why)
+            is_wrong = outcome in ("wrong", "mismatched")
+            self._capture.explain(f"as a trace, {why}" if is_wrong else why)
 
     def note_obstacle(self, why: str) -> None:
         self._is_hopeful, self._traced_sizes = False, []

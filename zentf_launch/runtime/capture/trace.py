@@ -1,7 +1,7 @@
 """One trace of an eager call, which gives results of the same types, structure and attachments."""
 
-import contextlib
 import copy
+import os
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -10,116 +10,54 @@ import numpy as np
 import tensorflow as tf
 
 from .. import compat
-from ..arguments import packer
-from ..engines.contract import Postponed, Refusal
-from ..graph import effects
+from ..graph import eager_origin, effects
 from ..precision import Precision
 from ..selection.verify import Snapshot, Wrong, compare_results, compare_updates
-from ..sizes import Sizes
-from ..state import exact_results
+from ..sizes import Sizes, is_exact
+from ..state import exact_results, runtime
 from ..tensors import tensor_of
-from . import attached
 from .call import Call
+from .failures import keep_failures
 from .gradients import Differentiable
-from .open_sizes import readers_noted
-from .shortcuts import dense_as_one_matmul
+from .python.record import Record
+from .refusals import Refused, Unmodelled, Untraceable
+from .results import Results, containers_in, outline_of, with_attached
 from .size_branches import SizeBranches
-
-_TENSOR = object()
-_MOVED_BY_GRAPPLER = re.compile(r"(Relu6?|(Arg|(Unsorted)?Segment)?M(ax|in)|MaxPool(V2|3D)?)$")
-_SUMS = ("Add", "AddV2", "Sub")
-
-
-class Untraceable(Postponed):
-    """The call cannot be traced as it is. That may be bad luck, such as a signal handler."""
-
-
-def _leaves(results: Any) -> tuple[list[Any], list[Any]]:
-    """The tensors, and all leaves with a mark in place of each tensor."""
-    leaves = tf.nest.flatten(results)
-    # An update returns the variable that it wrote.
-    if not all(
-        isinstance(x, tf.Tensor | tf.Variable | bool | int | float | str | None) for x in leaves
-    ):
-        raise Untraceable("it returns something other than dense tensors")
-    marked = [_TENSOR if isinstance(each, tf.Tensor) else each for each in leaves]
-    return [each for each in leaves if isinstance(each, tf.Tensor)], marked
-
-
-def _with_attached(results: Any) -> tuple[list[Any], attached.Links]:
-    tensors = _leaves(results)[0]
-    try:
-        return tensors, attached.gather(tensors)
-    except TypeError as error:
-        raise Untraceable(f"a result carries `{error}`, which a trace would lose") from None
+from .tracing import recorded_trace
 
 
 def _as_tensors(arrays: Sequence[Any]) -> list[Any]:
     return [tensor_of(x) if type(x) is np.ndarray else x for x in arrays]
 
 
-def _keep_eager_order(graph: Any) -> None:
-    """Forbids three of Grappler's rewrites, whose results differ from the eager ops'.
-
-    A ReLU that is fused into a matmul or a convolution loses a NaN. A maximum that is taken before
-    a monotonic function, in place of after it, breaks ties and treats a NaN otherwise.
-    `(1 - p) + epsilon` as `(1 + epsilon) - p` loses much of epsilon, and so changes a loss.
-    """
-    for op in (each for each in graph.get_operations() if each.type in _SUMS):
-        if op.outputs[0].dtype.is_floating and any(x.op.type == "Const" for x in op.inputs):
-            for inner in (x.op for x in op.inputs if x.op.type in _SUMS):
-                compat.keep_unfused(inner)
-    for op in (each for each in graph.get_operations() if _MOVED_BY_GRAPPLER.match(each.type)):
-        compat.keep_unfused(source := op.inputs[0].op)
-        for addend in source.inputs if source.type in ("Add", "AddV2", "AddN") else ():
-            compat.keep_unfused(addend.op)
-
-
 class Trace:
-    """`results` are those of `call`, run eagerly. None in `sizes` leaves a size open."""
+    """`results` and `record` are those of `call`, run eagerly. None in `sizes` leaves one open."""
 
-    def __init__(
-        self, name: str, call: Call, results: Any, sizes: Sizes, *, autograph: bool
-    ) -> None:
-        self._links, self._leaves = _with_attached(results)[1], _leaves(results)[1]
-        self._count, traced = sum(each is _TENSOR for each in self._leaves), list[Any]()
-
-        # AutoGraph is for the call alone. It would be slow on our own functions, and warn of them.
-        unconverted = tf.autograph.experimental.do_not_convert
+    def __init__(self, name: str, call: Call, results: Any, record: Record, sizes: Sizes) -> None:
+        given = set(map(id, containers_in((call.args, *call.kwargs.values()))))
+        self._results = Results(results, call.tensors, record.outside_ids | given)
 
         def flat(*placeholders: Any) -> list[Any]:
-            with unconverted(patched)(placeholders):
-                return list(unconverted(flattened)(call.on(placeholders)))
-
-        def patched(placeholders: Sequence[Any]) -> contextlib.ExitStack:
             self._branches = SizeBranches(placeholders)
-            with contextlib.ExitStack() as stack:
-                stack.enter_context(dense_as_one_matmul())
-                stack.enter_context(self._branches.following(call.tensors))
-                return stack.pop_all()
-
-        def flattened(given: Any) -> list[Any]:
-            traced[:] = [given]
-            tf.nest.assert_same_structure(traced[0], results)
-            pairs = list(zip(tf.nest.flatten(traced[0]), self._leaves, strict=True))
-            if any(x != y for x, y in pairs if isinstance(y, int | float | str)):
-                raise Refusal("it returns a number that depends on a size")
-            outputs = [each for each, leaf in pairs if leaf is _TENSOR]
-            attached.follow(outputs, self._links)
-            _keep_eager_order(tf.compat.v1.get_default_graph())
+            with self._branches.following(call.tensors):
+                outputs = self._results.outputs_among(call.on(placeholders), placeholders)
+            keep_failures(graph := compat.default_graph(), outputs)
+            eager_origin.forbid_fusion(graph)
             return outputs
 
-        flat.__name__ = re.sub(r"\W", "_", name, flags=re.ASCII)
-        specs = [
-            tf.TensorSpec(shape, x.dtype) for shape, x in zip(sizes, call.tensors, strict=True)
-        ]
-        python = flat if autograph else unconverted(flat)
-        with readers_noted() as self.doubts:
-            function = tf.function(python, autograph=autograph).get_concrete_function(*specs)
-        # Converted code looks at sizes through TensorFlow's own functions, and so unseen.
-        self.doubts |= {"AutoGraph"} if autograph else set()
-        self.doubts |= {"an `if`"} if self._branches.taken else set()
-        self.function, self._structure = Differentiable(function), traced[0]
+        flat.__name__ = eager_origin.MARK + re.sub(r"\W", "_", name, flags=re.ASCII)
+        pairs = zip(sizes, call.tensors, strict=True)
+        specs = [tf.TensorSpec(shape, x.dtype) for shape, x in pairs]
+        function, traced, readers = recorded_trace(
+            flat, specs, call.owner, record.guards, call.variables
+        )
+        # Who looked at an open size. If anyone did, each new size is compared with an eager call.
+        self.doubts = {
+            *readers.libraries,
+            *readers.users,
+            *["an `if`"] * bool(self._branches.taken),
+        }
+        self.function = Differentiable(function)
         if op := effects.unrepeatable(effects.op_types([self.function.atomic])):
             raise Untraceable(f"{op} keeps state or a random stream")
         self.captures = list(compat.captures_of(function))
@@ -128,13 +66,29 @@ class Trace:
         inputs = enumerate(function.graph.inputs)
         self.written = [at for at, x in inputs if x.dtype == tf.resource and effects.access_to(x)]
         self.variables = list(function.graph.variables)
-        self._pack = packer(self._structure) if self._count == len(self._leaves) else None
+        if runtime.config.trace_models != "all":
+            self._vet(record, traced, readers.libraries if is_exact(sizes) else set())
+
+    def _vet(self, eager: Record, traced: Record, readers_of_unknown_sizes: set[str]) -> None:
+        if divergence := eager.steps.divergence(traced.steps):
+            raise Refused(divergence, may_pass=False)
+        if eager.handler and self.written:
+            # Without writes, a call that fails is simply run again eagerly.
+            what = "it may catch an op's error, after variables have been written"
+            raise Refused(Unmodelled("syntax", what, eager.handler), may_pass=False)
+        for reader in map(os.path.basename, sorted(readers_of_unknown_sizes)):
+            what = f"{reader} looks at a size that depends on values"
+            raise Refused(Unmodelled("size", what), may_pass=False)
+
+    def written_handles(self, tensors: Sequence[Any]) -> set[int]:
+        """The ids of the handles of the variables that it writes."""
+        return {id(self.captures[at - len(tensors)]) for at in self.written}
 
     def for_variables(self, own: Sequence[Any], others: Sequence[Any]) -> "Trace | None":
         """The same graph on `others` in place of `own`, if it reads nothing but those."""
         twins = {id(a.handle): b for a, b in zip(own, others, strict=True)}
         handles = [*self.captures, *(each.handle for each in self.variables)]
-        if self._count < len(self._leaves) or not twins.keys() >= set(map(id, handles)):
+        if not (self._results.are_tensors_alone and twins.keys() >= set(map(id, handles))):
             return None
         twin = copy.copy(self)
         twin.captures = [twins[id(each)].handle for each in self.captures]
@@ -149,26 +103,16 @@ class Trace:
                 compat.tell_watchers(variable)
         return _as_tensors(tensors) + self.captures
 
-    def _packed(self, outputs: list[Any]) -> Any:
-        if self._links:
-            attached.restore(outputs, self._links)
-            outputs = outputs[: self._count]
-        if self._pack:
-            return self._pack(outputs)
-        given = iter(outputs)
-        flat = [next(given) if leaf is _TENSOR else leaf for leaf in self._leaves]
-        return tf.nest.pack_sequence_as(self._structure, flat)
-
     def __call__(self, tensors: Sequence[Any]) -> Any:
         """Raises `Undifferentiable` before anything has run."""
-        return self._packed(self.function(self._arguments(tensors)))
+        return self._results.packed(self.function(self._arguments(tensors)), tensors)
 
-    def verify(
+    def error_against(
         self, tensors: Sequence[Any], wanted: Any, before: Mapping[int, Any], precision: Precision
-    ) -> bool:
-        """Against an eager call. `before` has the values that it found, by the id of each handle.
+    ) -> float | None:
+        """An eager call, which gave `wanted` and found the values `before`, by each handle's id.
 
-        False if the trace writes a variable whose earlier value is not known.
+        None if the trace writes a variable whose earlier value is not known. Raises `Wrong`.
         """
         if not self._branches.suit(tensors):
             raise Wrong("it takes another branch at these sizes")
@@ -176,18 +120,18 @@ class Trace:
         # Under a tape, this is the function that later calls will run.
         recording = self.function.recording(args)
         if not all(id(args[at]) in before for at in self.written):
-            return False
+            return None
         with compat.record.stop_recording(), exact_results():
             values = {at: before[id(args[at])] for at in self.written}
             snapshot = Snapshot(args, values)
             after, copies = snapshot.values(args, values), list(args)
             for at, value in values.items():
                 copies[at] = snapshot.variable(value)
-            found = self._packed((recording or self.function)(copies))
-            (ours, links), (theirs, wanted_links) = _with_attached(found), _with_attached(wanted)
-            if links != wanted_links or type(wanted) is not type(found):
+            found = self._results.packed((recording or self.function)(copies), tensors)
+            (ours, links), (theirs, wanted_links) = with_attached(found), with_attached(wanted)
+            if links != wanted_links or outline_of(wanted) != outline_of(found):
                 raise Wrong("it returns other types or masks")
-            compare_results(ours, theirs, precision)
+            error = compare_results(ours, theirs, precision)
             state = snapshot.values(copies, values)
             compare_updates([*values.values()], state, after, precision, lambda: [0.0] * len(after))
-        return True
+        return error

@@ -76,7 +76,7 @@ class Plan(NamedTuple):
     can_yield: bool = False
     # The user asked for it: it is verified, but neither waits nor races.
     is_forced: bool = False
-    # The same, for a build that must run on the program's own thread and cannot lose.
+    # A trace of eager code, which is made on the program's own thread, in one of its calls.
     is_capture: bool = False
     # Whether it could also be built with streams, or for merged calls. The policy sets `sharing`.
     takes_streams: bool = False

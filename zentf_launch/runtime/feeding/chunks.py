@@ -1,4 +1,8 @@
-"""Predicts many small batches as a few large ones, where rows do not affect each other."""
+"""Predicts many small batches as a few large ones, where rows do not affect each other.
+
+The model is traced once more for this, with the batch's size left open and under the recorder, so
+that neither its Python nor its graph can depend on that size unseen.
+"""
 
 import contextlib
 import weakref
@@ -8,16 +12,21 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from .. import compat
-from ..capture.purity import is_pure_by_reading
-from ..capture.shortcuts import dense_as_one_matmul, tracing
+from ...store import Entry, digest
+from .. import compat, keys
+from ..capture.python.guards import Guards
+from ..capture.refusals import Refused
+from ..capture.shortcuts import only_tracer
+from ..capture.tracing import recorded_trace
 from ..events import log
 from ..graph import effects, rows
 from ..graph.editable import Graph
+from ..graph.reshaping import with_shapes
+from ..graph.traced import Traced
 from ..precision import allowed_by
-from ..selection import policy
+from ..selection import audit, policy
 from ..selection.hooked import call_trace
-from ..selection.verify import compare_results
+from ..selection.verify import Wrong, compare_results
 from ..state import exact_results, runtime
 from ..tensors import tensor_of
 
@@ -26,6 +35,7 @@ _SIZES = (2039, 1021, 509, 251, 127)
 # For all the tensors of one chunk together.
 _MOST_BYTES = 64e6
 _FEWEST_BATCHES_IN_A_CHUNK = 4
+_MISMATCHES = "verdicts"
 
 
 def _bytes_for_each_row(graph: Graph, count: int) -> float:
@@ -35,46 +45,66 @@ def _bytes_for_each_row(graph: Graph, count: int) -> float:
     return 4 * sum(x.num_elements() for x in shapes if x.num_elements() % count == 0) / count
 
 
+def _spread_rows(count: int, batch: int, turn: int) -> Any:
+    """One batch of rows from all over the data, and other ones at each turn."""
+    return (np.arange(batch) * (count // batch) + turn % (count // batch)).clip(max=count - 1)
+
+
 class Chunked:
-    """One model's step for inputs of one kind, traced for a large batch once that pays."""
+    """One model's step for inputs of one kind, traced for large batches once that pays."""
 
-    def __init__(self) -> None:
-        self._batches, self._is_tried, self.size = 0, False, 0
+    def __init__(self, kind: str) -> None:
+        self._kind, self._batches, self._is_tried, self.size = kind, 0, False, 0
         self._trace: Any = None
+        self._name = self._subject = ""
+        self._calls = 0
 
-    def _traced(self, model: Any, x: Any, size: int) -> tuple[Any, Graph]:
+    def _with_open_rows(self, model: Any, x: Any) -> Any:
         def predict_step(x: Any) -> Any:
-            with dense_as_one_matmul():
-                return model.predict_step((x,))
+            return model.predict_step((x,))
 
-        specs = tf.nest.map_structure(
-            lambda each: tf.TensorSpec((size, *each.shape[1:]), each.dtype), x
-        )
-        step = tf.function(tf.autograph.experimental.do_not_convert(predict_step), autograph=False)
-        with tracing:
-            trace = step.get_concrete_function(specs)
-        graph = Graph.of_function(compat.atomic_of(trace))
-        graph.prune()
-        return trace, graph
+        specs = tf.nest.map_structure(lambda y: tf.TensorSpec((None, *y.shape[1:]), y.dtype), x)
+        try:
+            with compat.record.stop_recording():
+                return recorded_trace(predict_step, [specs], model, Guards()).function
+        except Refused as refused:
+            log.add("refused", model.name, f"predict keeps its batches, as {refused}")
+            return None
+
+    def _size_that_fits(self, trace: Any, inputs: int, sizes: list[int]) -> int | None:
+        """None if its rows may affect each other, or their number may affect a value."""
+        graph = Traced.of_function(compat.atomic_of(trace), bypass_plugin=False).graph()
+        if graph.find(*effects.CONTROL_FLOW) or not effects.is_pure(graph.op_types()):
+            return None
+        shapes = {x: (sizes[0], *graph.spec((x, 0)).shape[1:]) for x in graph.args[:inputs]}
+        if rows.computes_with_sizes(graph):
+            return None
+        sized = with_shapes(graph, shapes)
+        room = min(_MOST_BYTES, *runtime.memory.room().spare)
+        fitting = (size for size in sizes if size * _bytes_for_each_row(sized, sizes[0]) <= room)
+        return next(fitting, None) if rows.are_independent(sized, sizes[0]) else None
 
     def _prepare(self, model: Any, x: Any, count: int, batch: int) -> None:
         sizes = [size for size in _SIZES if _FEWEST_BATCHES_IN_A_CHUNK * batch <= size <= count]
         layers = len(list(compat.layers_of(model)))
-        if not (sizes and policy.chunking_pays(self._batches, layers, runtime.config.patience)):
-            return
-        self._is_tried = True
-        # Its Python runs once more than Keras would run it.
-        if not (runtime.config.trace_models == "all" or is_pure_by_reading(model)):
-            return
-        trace, graph = self._traced(model, x, sizes[0])
-        room = min(_MOST_BYTES, *runtime.memory.room().spare)
-        fitting = [size for size in sizes if size * _bytes_for_each_row(graph, sizes[0]) <= room]
-        if fitting and effects.is_pure(graph.op_types()) and rows.are_independent(graph, sizes[0]):
-            if fitting[0] != sizes[0]:
-                trace, graph = self._traced(model, x, fitting[0])
-            if rows.are_independent(graph, fitting[0]):
-                self._trace, self.size = trace, fitting[0]
-                log.add("rewritten", model.name, f"predict takes {self.size} rows at once")
+        pays = sizes and policy.chunking_pays(self._batches, layers, runtime.config.patience)
+        with only_tracer() as may_trace:
+            if not (pays and may_trace):
+                return
+            self._is_tried, self._name = True, model.name
+            weights = [tuple(each.shape) for each in compat.weights_of(model)]
+            self._subject = digest(repr(("chunks", type(model).__qualname__, weights, self._kind)))
+            has_mismatched = runtime.store.knows(_MISMATCHES, self._subject) and runtime.store.get(
+                _MISMATCHES, self._subject, self._key()
+            )
+            trace = None if has_mismatched else self._with_open_rows(model, x)
+        if trace and (size := self._size_that_fits(trace, len(tf.nest.flatten(x)), sizes)):
+            self._trace, self.size = trace, size
+            log.add("rewritten", model.name, f"predict takes {self.size} rows at once")
+
+    @staticmethod
+    def _key() -> dict[str, str]:
+        return {"program": keys.program(), **keys.context()}
 
     def is_ready(self, model: Any, x: Any, count: int, batch: int) -> bool:
         self._batches += count // batch
@@ -82,32 +112,56 @@ class Chunked:
             self._prepare(model, x, count, batch)
         return bool(self._trace) and 2 * count >= self.size
 
-    def run(self, x: Any, count: int, first: Any, advance: Callable[[int], None]) -> Any:
-        """`first` is what Keras predicted for the first batch. `advance` hears of the rows done."""
+    def run(
+        self,
+        x: Any,
+        count: int,
+        batch: int,
+        predict: Callable[[Any], Any],
+        advance: Callable[[int], None],
+    ) -> Any:
+        """`predict` is Keras's own, for one batch. `advance` hears of the rows that are done.
+
+        Each call is audited: Keras predicts one batch of its rows, which then lead the first chunk.
+        """
+        self._calls += 1
+        compared = _spread_rows(count, batch, self._calls - 1)
+        with exact_results():
+            wanted = predict(tf.nest.map_structure(lambda each: each[compared], x))
         arrays, results = tf.nest.flatten(x), list[Any]()
-        for start in range(0, count, self.size):
+        for start in range(-batch, count, self.size):
+            first, end = max(start, 0), start + self.size
             # The last chunk is filled up with its last row.
-            taken = np.arange(start, start + self.size).clip(max=count - 1)
-            is_full = start + self.size <= count
-            chunk = [
-                tensor_of(x[start : start + self.size] if is_full else x[taken]) for x in arrays
-            ]
+            taken = np.arange(start, end).clip(max=count - 1)
+            taken[: first - start] = compared[: first - start]
+            is_slice = start >= 0 and end <= count
+            chunk = [tensor_of(x[start:end] if is_slice else x[taken]) for x in arrays]
             with contextlib.nullcontext() if results else exact_results():
                 tensors = tf.nest.flatten(call_trace(self._trace, chunk, list))
             outputs = list(map(compat.array_of, tensors))
             if not results:
-                self._check(outputs, tf.nest.flatten(first))
+                self._audit(outputs, tf.nest.flatten(wanted))
                 results = [np.empty((count, *x.shape[1:]), x.dtype) for x in outputs]
             for whole, part in zip(results, outputs, strict=True):
-                whole[start : start + self.size] = part[: count - start]
-            advance(min(start + self.size, count))
-        return tf.nest.pack_sequence_as(first, results)
+                whole[first:end] = part[first - start : count - start]
+            advance(min(end, count))
+        for whole, part in zip(results, tf.nest.flatten(wanted), strict=True):
+            whole[compared] = part
+        return tf.nest.pack_sequence_as(wanted, results)
 
-    def _check(self, outputs: list[Any], wanted: list[Any]) -> None:
-        """Python may have built the batch's size into the graph, or changed since Keras traced."""
+    def _audit(self, outputs: list[Any], wanted: list[Any]) -> None:
+        """Raises `Wrong`. A first call differs if the Python has changed since Keras traced it."""
         trace, self._trace = self._trace, None
         found = [tensor_of(x[: len(y)]) for x, y in zip(outputs, wanted, strict=True)]
-        compare_results(found, list(map(tensor_of, wanted)), allowed_by(runtime.config)[0])
+        try:
+            precision = allowed_by(runtime.config)[0]
+            audit.count(compare_results(found, list(map(tensor_of, wanted)), precision))
+        except Wrong as wrong:
+            audit.count(wrong.error)
+            if self._calls > 1:
+                audit.warn(self._name, "`predict` in large batches", wrong, "It is dropped")
+                runtime.store.put(_MISMATCHES, self._subject, Entry(self._key(), "mismatched"))
+            raise
         self._trace = trace
 
 
@@ -118,4 +172,4 @@ _known: "weakref.WeakKeyDictionary[Any, dict[Any, Chunked]]" = weakref.WeakKeyDi
 def chunked_for(predict_function: Any, x: Any) -> Chunked:
     kind = repr(tf.nest.map_structure(lambda each: (each.shape[1:], each.dtype), x))
     known = _known.setdefault(predict_function, {})
-    return known.get(kind) or known.setdefault(kind, Chunked())
+    return known.get(kind) or known.setdefault(kind, Chunked(kind))

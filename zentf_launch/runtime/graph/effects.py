@@ -56,6 +56,10 @@ class Access(IntEnum):
     ESCAPE = 2
 
 
+def writes(op: str) -> bool:
+    return op.startswith(_WRITERS)
+
+
 def access_by(op: str) -> Access:
     if op in _HARMLESS - CONTROL_FLOW or op in ("Identity", "IdentityN"):
         return Access.READ

@@ -9,6 +9,7 @@ from typing import Any
 import tensorflow as tf
 
 from .. import compat
+from . import eager_origin
 from .editable import Graph, Ref
 
 _serial = itertools.count()
@@ -61,9 +62,12 @@ def function_def(graph: Graph) -> Any:
 
 
 @cache
-def _options_without_plugin(executor_type: str | None, config: bytes) -> Any:
+def _options(executor_type: str | None, config: bytes, bypass_plugin: bool, is_eager: bool) -> Any:
     proto = tf.compat.v1.ConfigProto.FromString(config)
-    proto.graph_options.rewrite_options.use_plugin_optimizers = compat.RewriterConfig.OFF
+    if bypass_plugin:
+        proto.graph_options.rewrite_options.use_plugin_optimizers = compat.RewriterConfig.OFF
+    if is_eager:
+        eager_origin.forbid_algebra(proto.graph_options.rewrite_options)
     return compat.context.FunctionCallOptions(executor_type=executor_type, config_proto=proto)
 
 
@@ -71,16 +75,17 @@ class Call:
     """Runs a function of TensorFlow's library, by name."""
 
     def __init__(self, name: bytes, outputs: int, *, bypass_plugin: bool) -> None:
-        self.name, self._outputs, self._bypass_plugin = name, outputs, bypass_plugin
-        self.context = compat.context.context()
+        self.name, self._outputs, self.context = name, outputs, compat.context.context()
+        self._changes = bypass_plugin, eager_origin.is_marked(name.decode())
+        self._is_usual = not any(self._changes)
 
     def __call__(self, args: Sequence[Any]) -> list[Any]:
         context = self.context
-        if not self._bypass_plugin:
+        if self._is_usual:
             return context.call_function(self.name, list(args), self._outputs) or []
         usual = context.function_call_options
-        context.function_call_options = _options_without_plugin(
-            usual.executor_type, usual.config_proto_serialized
+        context.function_call_options = _options(
+            usual.executor_type, usual.config_proto_serialized, *self._changes
         )
         try:
             return context.call_function(self.name, list(args), self._outputs) or []

@@ -24,6 +24,8 @@ _KEEP_ROWS = names("""
 _ON_IMAGES = names("""
     Conv2D Conv3D DepthwiseConv2dNative MaxPool AvgPool MaxPool3D AvgPool3D FusedBatchNormV3
     ResizeBilinear ResizeNearestNeighbor""")
+# For each op, the input that only gives its result a shape. The bounds of a slice also pick values.
+_SHAPING = {"Reshape": 1, "BroadcastTo": 1, "Tile": 1, "Fill": 0, "Conv2DBackpropInput": 0}
 
 
 class _Mixed(Exception):
@@ -75,13 +77,30 @@ def _keeps_rows_apart(
     return node.op in _KEEP_ROWS
 
 
+def _picks_a_known_size(graph: Graph, node: Node) -> bool:
+    """As `tf.shape(x)[-1]` does, where only the rows are open."""
+    if node.op != "StridedSlice" or graph.nodes[node.inputs[0][0]].op != "Shape":
+        return False
+    shape = graph.spec(graph.nodes[node.inputs[0][0]].inputs[0]).shape
+    begin, end, step = (graph.value(ref) for ref in node.inputs[1:])
+    if shape.rank is None or any(each is None or each.shape != (1,) for each in (begin, end, step)):
+        return False
+    if node.attr("shrink_axis_mask").i:
+        return shape[int(begin[0])] is not None
+    first = None if node.attr("begin_mask").i else int(begin[0])
+    last = None if node.attr("end_mask").i else int(end[0])
+    return None not in shape.as_list()[first : last : int(step[0])]
+
+
 def computes_with_sizes(graph: Graph) -> bool:
-    """Whether a size reaches a value, as in a mean by hand, and not only the shape of a result."""
-    sizes = {node.name for node in graph.find(*analysis.SHAPE_READERS)}
+    """Whether an open size reaches a value, as in a mean by hand, and not only a result's shape."""
+    sizes = set[str]()
     for node in graph.in_order():
-        shaping = {at % len(node.inputs) for at in analysis.SIZE_OPERANDS.get(node.op, ())}
-        if any(name in sizes for at, (name, _) in enumerate(node.inputs) if at not in shaping):
+        shaping = _SHAPING.get(node.op)
+        if node.op in analysis.SHAPE_READERS:
             sizes.add(node.name)
+        elif any(name in sizes for at, (name, _) in enumerate(node.inputs) if at != shaping):
+            sizes |= set() if _picks_a_known_size(graph, node) else {node.name}
     return any(name in sizes for name, _ in graph.outputs)
 
 

@@ -84,6 +84,11 @@ class Traced:
     def written(self) -> list[int]:
         return [at for at, access in self.access.items() if access != Access.READ]
 
+    @property
+    def is_repeatable(self) -> bool:
+        """Whether a call can be run again for a comparison, on copies of its variables."""
+        return not effects.unrepeatable(self.ops) and set(self.written) <= self.variables.keys()
+
     def graph(self) -> Graph:
         graph = self._load()
         graph.variables = {graph.args[at]: held for at, held in self.variables.items()}

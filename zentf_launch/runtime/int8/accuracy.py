@@ -24,8 +24,7 @@ class FarOff(Wrong):
     """One call is too far off by itself."""
 
     def __init__(self, error: float) -> None:
-        super().__init__(f"a call was off by {error:.2g}")
-        self.error = error
+        super().__init__(f"a call was off by {error:.2g}", error)
 
 
 def scores_of(graph: Graph) -> dict[int, bool]:

@@ -16,6 +16,7 @@ from ..engines.contract import Plan, Postponed
 from ..graph.traced import Traced
 from ..interrupts import contained
 from ..reporting.usage import Outcome
+from ..selection.audit import Audit, audit_of
 from ..selection.dispatch import Entry
 from ..selection.function import FunctionTarget
 from ..selection.verdicts import Variant, Verdict
@@ -23,7 +24,7 @@ from ..selection.verify import Comparison, Wrong
 from ..sizes import fits
 from ..state import here, runtime
 from .accuracy import Accuracy, scores_of
-from .audit import Audited
+from .build import Int8Build
 from .calibration import Calibration, built, calibrated
 from .samples import Samples
 
@@ -128,18 +129,30 @@ class Int8Target(FunctionTarget):
         in_fp32 = [quantiser.layers[at].name for at in calibration.in_fp32]
         self._findings[variant] = partial(_findings, accuracy, len(quantiser.layers), in_fp32)
         on_doubt = partial(self._start_afresh, name)
-        audited = Audited(build, reference, accuracy, tolerance, self._places, on_doubt)
-        return Entry(variant, audited, [audited], is_proven=plan.is_proven)
+        in_int8 = Int8Build(build, accuracy, tolerance, self._places, on_doubt)
+        entry = Entry(variant, in_int8, [in_int8], is_proven=plan.is_proven)
+        entry.wants_audit = in_int8.is_new
+        return entry
+
+    def audit(self, entry: Entry, call: Sequence[Any]) -> Audit | None:
+        if not isinstance(in_int8 := entry.executable, Int8Build):
+            return super().audit(entry, call)
+        if here.needs_exact_results:
+            return None
+        wanted = self._traced.original(call)
+        audit = audit_of(wanted, partial(in_int8.audited_error, call, wanted), lambda _: False)
+        entry.wants_audit = in_int8.is_new if in_int8.is_unproven else None
+        return audit
 
     def verify(self, entry: Entry, sample: Comparison) -> bool:
-        if not isinstance(audited := entry.executable, Audited):
+        if not isinstance(in_int8 := entry.executable, Int8Build):
             return super().verify(entry, sample)
         args = sample.snapshot.args()
         try:
             with inner_sizes.admitted_on_success():
-                if (wanted := sample.wanted()) is None or (found := audited.run(args)) is None:
+                if (wanted := sample.wanted()) is None or (found := in_int8.run(args)) is None:
                     raise Postponed
-                audited.compare(args, found, wanted)
+                in_int8.compare(args, found, wanted)
         except (Postponed, tf.errors.OpError):
             return False
         return True

@@ -73,6 +73,7 @@ def _row(site: Site) -> Row:
         site.cached or any(each.cached for each in site.outcomes),
         int8,
         site.line.package if site.line else None,
+        {"calls": site.audits, "largest_error": site.largest_error if site.audits else None},
     )
 
 

@@ -33,6 +33,8 @@ class Row:
     int8: dict[str, Any] | None = None
     # The installed package whose code makes the call, when the line at `where` asks it to.
     package: str | None = None
+    # How many of its calls were compared with TensorFlow's, and the largest error among them.
+    audits: dict[str, Any] = field(default_factory=lambda: {"calls": 0, "largest_error": None})
 
     def cells(self) -> list[str]:
         where = os.path.basename(self.where or "-") + f" via {self.package}" * bool(self.package)

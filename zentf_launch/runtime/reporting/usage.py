@@ -92,6 +92,7 @@ class Site:
         # Of the traces and input pipelines that only plain TensorFlow would have made.
         self.seconds_spared = 0.0
         self.traces, self.cached = 0, False
+        self.audits, self.largest_error = 0, 0.0
         self.outcomes: list[Outcome] = []
         # Why its Python is not traced, and the step that would change that.
         self.reason = self.advice = ""

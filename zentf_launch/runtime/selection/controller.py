@@ -21,12 +21,14 @@ from ..state import here, runtime
 from ..threads import compute_threads, most_streams
 from ..worker import CAN_YIELD, Job, Load
 from . import policy
-from .dispatch import Dispatch, Entry, Route
+from .audit import Auditor
+from .dispatch import Dispatch, Entry, Mismatch, Route
 from .ledger import Ledger
 from .policy import Build, Outlook, Wait
 from .race import Race
 from .target import Sample, Target
 from .trial import Attempt, Trial, attempt, finding_of
+from .verdicts import Variant
 from .verify import Wrong
 
 
@@ -56,9 +58,11 @@ class Controller:
         self, target: Target, call: Any, clock: Callable[[], float] = perf_counter
     ) -> None:
         self._target, self._clock, self._lock = target, clock, Lock()
-        self._dispatch = Dispatch(target.reference, target.may_repeat, self._wake)
         self.ledger = Ledger(target, call)
         self._history, self._load = self.ledger.history, Load()
+        auditor = Auditor(target.name, target.audit, self._history, self._drop_mismatched, clock)
+        auditor.remembered_seconds = self.ledger.remembered.call_seconds
+        self._dispatch = Dispatch(target.reference, target.may_repeat, self._wake, auditor)
         self.state = State.WAITING
         self._trial: Trial | None = None
         self._survey: Job[list[Plan]] | None = None
@@ -84,6 +88,8 @@ class Controller:
             entry, outputs = self._dispatch.run(route, call, history.is_crowded)
         finally:
             callers.discard(thread)
+        if entry is self._dispatch.audited:
+            return outputs
         seconds = self._clock() - start
         entry.seconds += seconds
         history.add(sizes, seconds, entry.is_kept)
@@ -96,8 +102,17 @@ class Controller:
         self._due = 0.0
         self.ledger.forget_routes()
 
+    def _drop_mismatched(self, entry: Entry) -> None:
+        """At once, as the store must hear of it even if this is the program's last call."""
+        self._wake()
+        if self._lock.acquire(blocking=False):
+            try:
+                self._contained(self.ledger.drop_mismatched)
+            finally:
+                self._lock.release()
+
     def _attend(self, call: Any, sizes: Sizes) -> Any:
-        """Work that this call does not need follows it, so that it starts as soon as ever."""
+        """Runs the call first and does the bookkeeping after it, unless the call needs a build."""
         ledger = self.ledger
         if sizes not in ledger.routes or ledger.builds_at_once:
             if (sample := self._work(call, sizes, has_run=False)) and sample.outputs is not None:
@@ -285,8 +300,11 @@ class Controller:
         elif trial.job:
             self._collect(trial, trial.job)
         elif trial.entry and (failure := trial.entry.failure):
-            crashed = isinstance(failure, Exception)
-            self._end(trial, *(("failed", brief(failure)) if crashed else ("postponed", "")))  # type: ignore[arg-type]
+            if isinstance(failure, Exception):
+                self._end(trial, "failed", brief(failure))
+            else:
+                is_final = isinstance(failure, Mismatch) and failure.is_final
+                self._end(trial, "mismatched" if is_final else "postponed", failure.why())
         elif trial.race and (wins := trial.race.challenger_wins()) is not None:
             self._judge(trial, trial.race, wins)
         elif self._history.seconds > trial.began + policy.LONGEST_TRIAL + 2 * plan.seconds:
@@ -306,12 +324,11 @@ class Controller:
                 runtime.build_times.add(plan.engine, plan.seconds, found.build_seconds)
         if trial.entry and found.is_verified:
             trial.entry.sizes.record(trial.sizes, is_right=True)
-            before = self.ledger.verdicts.get(variant)
-            is_first = not self.ledger.champion(trial.sizes).is_kept
-            if plan.is_capture or (plan.is_forced and is_first) or (before and before.speed_up):
+            if self._is_spared_its_race(plan, variant, trial.sizes):
                 return self._end(trial, "kept", "without a race")
             needed = policy.needed_speed_up(plan, runtime.memory.room())
-            self.state, trial.race = State.RACING, Race(self._clock, needed)
+            par = self._time_to_beat() if plan.is_capture else 0
+            self.state, trial.race = State.RACING, Race(self._clock, needed, par)
             self.ledger.enter_race(trial)
         elif trial.entry and trial.deserves_another_sample(found.error):
             self.state = State.VERIFYING
@@ -319,11 +336,27 @@ class Controller:
             error = found.error or Refusal("its checks decline every call")
             self._end(trial, *finding_of(error), was_unlucky=getattr(error, "may_pass", False))
 
+    def _is_spared_its_race(self, plan: Plan, variant: Variant, sizes: Sizes) -> bool:
+        """A trace's guards depend on the program's data, so an earlier win says nothing of it."""
+        if plan.is_capture:
+            return not runtime.config.patience
+        before, is_first = (
+            self.ledger.verdicts.get(variant),
+            not self.ledger.champion(sizes).is_kept,
+        )
+        return bool((plan.is_forced and is_first) or (before and before.speed_up))
+
+    def _time_to_beat(self) -> float:
+        """The quickest that the reference has been, or zero if that is not known."""
+        known = self._history.quickest_unaided, self.ledger.remembered.call_seconds or math.inf
+        return 0 if min(known) == math.inf else min(known)
+
     def _judge(self, trial: Trial, race: Race, wins: bool) -> None:
         champion = self.ledger.champion(trial.sizes)
         why = f"{race.speed_up:.2f} times the speed of {champion.variant}"
         speed_up = race.speed_up * self.ledger.speed_up_of(champion) if wins else None
-        self._end(trial, "kept" if wins else "lost", why, ratios=race.ratios, speed_up=speed_up)
+        raced = {"ratios": race.ratios} if race.ratios else {}
+        self._end(trial, "kept" if wins else "lost", why, speed_up=speed_up, **raced)
 
     def _end(self, trial: Trial, outcome: Any, why: str, **details: Any) -> None:
         self.state, self._trial, self._due = State.WAITING, None, 0.0
@@ -350,5 +383,6 @@ class Controller:
         finally:
             disturbed = not finished or worker.busy or epoch != worker.epoch
             disturbed |= challenger.is_for_crowds and not self._history.is_crowded
-            race.leave(challenged, self._clock() - start, sizes, disturbed=disturbed)
+            seconds = self._clock() - start if finished else math.inf
+            race.leave(challenged, seconds, sizes, disturbed=disturbed)
         return outputs

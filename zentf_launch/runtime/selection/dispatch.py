@@ -1,13 +1,37 @@
 """The hot path: runs a call on the first entry whose guards hold. It takes no lock."""
 
+import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..engines.contract import ALONE
 from ..guards import Guard, SizeGuard
 from ..interrupts import raise_if_interrupt
 from . import policy
 from .verdicts import Variant
+
+
+class Mismatch(NamedTuple):
+    """An audit found an entry wrong. Unless that is final, its engine may build it again."""
+
+    text: str
+    is_final: bool
+
+    def holds(self, call: Any) -> bool:
+        return False
+
+    def why(self) -> str:
+        return self.text
+
+
+class Audits:
+    """When an entry is next looked at for an audit, and what its audits have cost and shown."""
+
+    def __init__(self) -> None:
+        self.at_call, self.at_seconds = policy.next_early_audit(0), math.inf
+        # The entry's run time at its last audit, and what that audit took.
+        self.since = self.cost = 0.0
+        self.doubt = 0.0
 
 
 class Entry:
@@ -27,7 +51,9 @@ class Entry:
         self.failure: Guard | Exception | None = None
         self.is_for_crowds = variant.sharing != ALONE
         self.has_run = self.is_kept = False
-        self.seconds = 0.0
+        self.calls, self.seconds, self.audits = 0, 0.0, Audits()
+        # Says whether a call is one that should be audited, whatever the schedule says.
+        self.wants_audit: Callable[[Any], bool] | None = None
         self.declined = self.rest = 0
 
     def holds(self, call: Any) -> bool:
@@ -44,7 +70,8 @@ Route = tuple[Entry, ...]
 class Dispatch:
     """Runs routes, and falls back on `reference`, which is the program's own way.
 
-    `may_repeat` says whether a call can be run again after an entry's error.
+    `may_repeat` says whether a call can be run again after an entry's error. `audit` gives the
+    reference's answer to a call that it chose to audit, and otherwise None.
     """
 
     def __init__(
@@ -52,7 +79,10 @@ class Dispatch:
         reference: Entry,
         may_repeat: Callable[[Entry, Exception], bool],
         on_failure: Callable[[], None],
+        audit: Callable[[Entry, Any], Any],
     ) -> None:
+        # The entry that is said to have answered an audited call, whose time is not a usual one.
+        self.audited, self._audit = Entry(reference.variant, reference.executable), audit
         self.reference, self._may_repeat, self._on_failure = reference, may_repeat, on_failure
 
     def run(self, route: Route, call: Any, is_crowded: bool) -> tuple[Entry, Any]:
@@ -66,6 +96,10 @@ class Dispatch:
             if entry.rest > 0:
                 entry.rest -= 1
                 continue
+            entry.calls, due = entry.calls + 1, entry.audits
+            is_due = entry.calls >= due.at_call or entry.seconds >= due.at_seconds
+            if (is_due or entry.wants_audit) and (outputs := self._audit(entry, call)) is not None:
+                return self.audited, outputs
             try:
                 outputs = entry.executable(call)
             except Exception as error:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Sequence
+from functools import partial
 from typing import Any
 
 import tensorflow as tf
@@ -26,11 +27,12 @@ from ..reporting.usage import Outcome
 from ..sizes import Pattern, Sizes
 from ..state import runtime
 from . import policy
+from .audit import Audit, audit_of
 from .dispatch import Entry
 from .merging import merged
 from .recall import Identity
 from .verdicts import Variant, Verdict
-from .verify import Comparison, Snapshot
+from .verify import Comparison, Snapshot, Wrong, are_identical
 
 
 def with_sizes(graph: Graph, places: Sequence[int], sizes: Pattern) -> Graph:
@@ -77,6 +79,9 @@ class FunctionTarget:
                 self._outcome.note(
                     "lost", f"not on {each.variant}: it did not pay in an earlier run"
                 )
+            elif each.outcome == "mismatched":
+                text = f"not on {each.variant}: it failed an audit in an earlier run"
+                self._outcome.note("wrong", text)
 
     def sizes_of(self, call: Sequence[Any]) -> Sizes:
         return tuple([compat.shape_of(call[at]) for at in self._open]) if self._open else ()
@@ -196,6 +201,38 @@ class FunctionTarget:
     def verify(self, entry: Entry, sample: Comparison) -> bool:
         return sample.verify(entry.executable, entry.variant.precision)
 
+    def _has_room_for_an_audit(self) -> bool:
+        """An audit copies the variables that are written, and TensorFlow those that it gathers."""
+        traced, gathers = self._traced, "ResourceGather" in self._traced.ops
+        copied = (x for at, x in traced.variables.items() if gathers or at in traced.written)
+        size = sum(x.dtype.size * (x.shape.num_elements() or 0) for x in copied)
+        return runtime.memory.has_room_for(3 * size)
+
+    def audit(self, entry: Entry, call: Sequence[Any]) -> Audit | None:
+        traced, precision, sample = self._traced, entry.variant.precision, None
+        read_only = [at for at in traced.variables if at not in traced.written]
+        with contained():
+            if traced.is_repeatable and self._has_room_for_an_audit():
+                snapshot = Snapshot(call, traced.variables, read_only)
+                before = snapshot.values(call, read_only)
+                sample = Comparison(snapshot, traced.original, traced.written)
+                sample.wanted()
+        if sample is None or (wanted := sample.wanted()) is None:
+            return None
+
+        def is_excused(wrong: Wrong) -> bool:
+            """Another thread may have changed a weight between the two runs."""
+            is_still = all(map(are_identical, before, snapshot.values(call, read_only)))
+            return not is_still or sample.is_only_rounding(wrong, precision)
+
+        audit = audit_of(wanted, partial(sample.error_of, entry.executable, precision), is_excused)
+        if self._is_pure:
+            return audit
+        # A gather would slow down the program's own variable for good, so it gets a copy.
+        copies = snapshot.args(frozen=True) if "ResourceGather" in traced.ops else call
+        args = [x if at in traced.written else copies[at] for at, x in enumerate(call)]
+        return audit._replace(outputs=traced.original(args))
+
     def may_repeat(self, entry: Entry, error: Exception) -> bool:
         """Only if the call cannot have changed anything, as no step may be taken twice."""
         is_op_error = isinstance(error, tf.errors.OpError)
@@ -214,6 +251,9 @@ class FunctionTarget:
         elif outcome == "expired":
             self._outcome.start_afresh()
             self._outcome.note("expired", f"{variant} dropped for now: {why}")
+        elif outcome == "mismatched":
+            self._outcome.start_afresh()
+            self._outcome.note("wrong", f"{variant} dropped: in an audit, {why}")
         elif (outcome == "wrong" or outcome == "refused") and why:
             self._outcome.note(outcome, f"not on {variant}: {why}")
 

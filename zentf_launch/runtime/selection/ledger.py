@@ -10,7 +10,7 @@ from ..interrupts import contained
 from ..sizes import Sizes, fits, is_exact
 from ..state import runtime
 from . import policy
-from .dispatch import Entry, Route
+from .dispatch import Entry, Mismatch, Route
 from .recall import Recall, Remembered
 from .target import Target
 from .trial import Trial
@@ -56,11 +56,20 @@ class Ledger:
             self.remember()
         verdicts, calls, seconds = self.remembered
         wait = policy.wait_for_winner(verdicts, calls * seconds)
-        self.default = target.default(call, freeze=True, is_brief=wait > 0)
+        self.default = self._new_default(call, freeze=True, is_brief=wait > 0)
         # The unaided run time after which a default that was put off is built.
         self._default_due = 0 if self.default else wait
         # The default runs before anything is verified, so it is compared beside the first build.
         self.unverified = self.default
+
+    def _has_mismatched(self, choice: Plan | Variant) -> bool:
+        """An engine that failed an audit in one precision is not trusted with any other sizes."""
+        found = (x.variant for x in self.verdicts.values() if x.outcome == "mismatched")
+        return any((x.engine, x.precision) == (choice.engine, choice.precision) for x in found)
+
+    def _new_default(self, call: Any, **options: bool) -> Entry | None:
+        default = self._target.default(call, **options)
+        return None if default and self._has_mismatched(default.variant) else default
 
     def remember(self) -> bool:
         """Takes in what the store holds. True if that has a verdict which is new here."""
@@ -133,11 +142,12 @@ class Ledger:
         if self._is_narrowed and not self.is_settled(sizes):
             self._surveyed = None
         plans = [x for x in self._first_plans if x.is_capture or not self._has_failed(x)]
+        plans = [x for x in plans if not self._has_mismatched(x)]
         self.builds_at_once = bool(plans)
         survey = self._target.survey
         if not plans and self._surveyed is None:
             return [survey] if survey else []
-        plans = plans or self._surveyed or []
+        plans = plans or [x for x in self._surveyed or () if not self._has_mismatched(x)]
         if all(self._is_stable(plan, call) for plan in plans if plan.frozen):
             return plans
         # A weight can no longer be watched, so every engine must plan without it.
@@ -233,18 +243,33 @@ class Ledger:
         self.forget_routes()
         self._target.announce(verdict)
 
+    def drop_mismatched(self) -> None:
+        """Takes out each entry that has failed an audit for good, with those like it."""
+        for entry in filter(None, (*self.kept, self.default)):
+            if isinstance(failure := entry.failure, Mismatch) and failure.is_final:
+                self._record(entry.variant, "mismatched", failure.why(), 0)
+                self.kept = tuple(x for x in self.kept if not self._has_mismatched(x.variant))
+                if self.default and self._has_mismatched(self.default.variant):
+                    self.default = self.unverified = None
+                for variant, verdict in list(self.verdicts.items()):
+                    if verdict.outcome == "kept" and not self.is_kept(variant):
+                        self.verdicts[variant] = verdict._replace(outcome="mismatched")
+                if self.recall:
+                    self.recall.save(is_final=False)
+
     def drop_failed(self, call: Any) -> None:
         """Takes out the entries that the hot path has found broken."""
+        self.drop_mismatched()
         if 0 < self._default_due < self.history.unaided.seconds:
             self._default_due = 0
-            self.default = self.unverified = self._target.default(call, freeze=True)
+            self.default = self.unverified = self._new_default(call, freeze=True)
             self.forget_routes()
         if self.default and (failure := self.default.failure):
             if isinstance(failure, Exception):
                 self._drop_default(Verdict(self.default.variant, "failed", brief(failure)), None)
             else:
                 verdict = Verdict(self.default.variant, "expired", failure.why())
-                self._drop_default(verdict, self._target.default(call, freeze=False))
+                self._drop_default(verdict, self._new_default(call, freeze=False))
         for entry in self.kept:
             if failure := entry.failure:
                 self.kept = tuple(each for each in self.kept if each is not entry)

@@ -59,6 +59,15 @@ _TIMES_AS_LONG = 3
 # A process waits for a sibling's verdict for this much of its own run time.
 LONGEST_WAIT_FOR_A_SIBLING = 10.0
 CALLS_FOR_A_MEAN = 3
+# Audits take this share of an entry's run time.
+_SHARE_FOR_AUDITS = 0.01
+# These calls of an entry are audited too, if that is quick or small beside the time it replaced.
+_EARLY_AUDITS = (4, 16, 64, 256, 1024)
+_QUICK_AUDIT, _SHARE_FOR_EARLY_AUDITS = 0.02, 0.04
+# After a slight mismatch the next calls are audited, until so many have been right.
+_AUDITS_TO_CLEAR_A_DOUBT = 4
+# A trace whose calls are this many times as quick as the quickest eager one needs no more turns.
+CLEAR_LEAD = 1.5
 
 
 class Outlook(NamedTuple):
@@ -240,7 +249,9 @@ def _earned(history: History, variant: Variant, since: float, *, is_served: bool
 
 def _was_weighed(plan: Plan) -> bool:
     """By an earlier run, which may have met no crowd, or ended before it could calibrate."""
-    return plan.engine != SURVEY and plan.sharing == ALONE and not plan.precision.is_int8
+    return (
+        plan.engine not in (SURVEY, TRACE) and plan.sharing == ALONE and not plan.precision.is_int8
+    )
 
 
 def _options(
@@ -380,6 +391,33 @@ def wait_for_winner(verdicts: Sequence[Verdict], run_seconds: float) -> float:
 
 def is_due_for_a_race(uses: int, age: float) -> bool:
     return uses >= _USES_OF_A_VERDICT or not 0 <= age < _LIFE_OF_A_VERDICT
+
+
+def audit_cost(reference_seconds: float, set_up_seconds: float) -> float:
+    """Until one has been timed: a call of each side, and whatever the reference must set up."""
+    return 2 * reference_seconds + set_up_seconds
+
+
+def run_time_between_audits(cost: float) -> float:
+    return cost / _SHARE_FOR_AUDITS
+
+
+def next_early_audit(calls: int) -> float:
+    return next((each for each in _EARLY_AUDITS if each > calls), math.inf)
+
+
+def early_audit_pays(calls: int, cost: float, reference_seconds: float) -> bool:
+    return cost <= max(_QUICK_AUDIT, _SHARE_FOR_EARLY_AUDITS * calls * reference_seconds)
+
+
+def doubt_after(doubt: float, is_slight: bool | None) -> float:
+    """After an audit that was right (None), slightly wrong, or far off.
+
+    Rounding can flip a ReLU or a close label in one call, so one slight mismatch proves nothing.
+    """
+    if is_slight is None:
+        return max(doubt - 1 / _AUDITS_TO_CLEAR_A_DOUBT, 0)
+    return doubt + 1 if is_slight else math.inf
 
 
 def rest_after(declined: int) -> int:

@@ -5,6 +5,8 @@ import statistics
 import threading
 from collections.abc import Callable
 
+from .policy import CLEAR_LEAD
+
 _FEWEST_ROUNDS, _USUAL_ROUNDS, _MOST_ROUNDS = 2, 7, 100
 _FEWEST_UNEVEN_ROUNDS, _ROUNDS_FOR_A_SMALL_GAP = 5, 4
 _ENOUGH_SECONDS = 0.25
@@ -20,9 +22,13 @@ class Race:
 
     Where short calls follow one another, a turn is several, and its quickest counts. Where
     calls overlap, a call's own time is mostly waiting, so a turn measures throughput.
+
+    `par` is the quickest call that the champion has made. A challenger that is far under it wins
+    at once, which spares the program the champion's turns.
     """
 
-    def __init__(self, clock: Callable[[], float], needed_speed_up: float) -> None:
+    def __init__(self, clock: Callable[[], float], needed_speed_up: float, par: float = 0) -> None:
+        self._par, self._under_par = par, list[float]()
         self._clock, self._lock, self._needed = clock, threading.Lock(), needed_speed_up
         self._challenging, self._running, self._last = True, 0, clock()
         self._first: tuple[float, bool] | None = None
@@ -52,6 +58,8 @@ class Race:
         with self._lock:
             self._tick()
             self._running -= 1
+            if challenged and not self._ratios and CLEAR_LEAD * seconds < self._par:
+                self._under_par.append(seconds)
             if disturbed:
                 return self._new_turn()
             if challenged != self._challenging:
@@ -83,10 +91,13 @@ class Race:
 
     @property
     def speed_up(self) -> float:
-        return 1 / max(statistics.median(self._ratios), 1e-9)
+        ratios = self._ratios or [min(self._under_par) / self._par]
+        return 1 / max(statistics.median(ratios), 1e-9)
 
     def challenger_wins(self) -> bool | None:
         """None while the race goes on."""
+        if len(self._under_par) >= _FEWEST_ROUNDS:
+            return True
         ratios = self._ratios[:]
         if len(ratios) < (_FEWEST_UNEVEN_ROUNDS if len(self._shapes) > 1 else _FEWEST_ROUNDS):
             return None

@@ -24,6 +24,8 @@ _KIND = "verdicts"
 _MOST_PROGRAMS, _MOST_PENDING = 8, 2000
 # A trace is dropped and made again as the program edits its model, but it did pay.
 _STORED_AS = {"kept": "kept", "expired": "kept", "lost": "lost", "wrong": "lost", "refused": "lost"}
+_STORED_AS["mismatched"] = "mismatched"
+_READ_AS = {"kept": "remembered", "lost": "lost", "mismatched": "mismatched"}
 
 
 class Identity(NamedTuple):
@@ -60,7 +62,7 @@ def _verdict(stored: dict[str, Any]) -> Verdict:
     sizes = stored["sizes"] and tuple(map(tuple, stored["sizes"]))
     precision, sharing = BY_NAME[stored["precision"]], Sharing(*stored["sharing"])
     variant = Variant(stored["engine"], precision, () if sizes == [] else sizes, sharing)
-    outcome: Any = {"kept": "remembered", "lost": "lost"}.get(stored["outcome"], "postponed")
+    outcome: Any = _READ_AS.get(stored["outcome"], "postponed")
     known = {name: stored[name] for name in ("speed_up", "build_seconds")}
     odds = policy.odds_after(outcome, was_unlucky=outcome == "postponed")
     return Verdict(variant, outcome, ratios=tuple(stored["ratios"]), odds=odds, **known)
@@ -109,7 +111,9 @@ class Recall:
         calls, seconds = record["programs"].get(keys.program(), (0, 0))
         self._record = record
         if verdicts and policy.is_due_for_a_race(record["uses"], time.time() - record["raced"]):
-            self._is_due_for_a_race, verdicts = True, ()
+            # Noise may have decided a race, but not an audit.
+            self._is_due_for_a_race = True
+            verdicts = tuple(each for each in verdicts if each.outcome == "mismatched")
         return Remembered(verdicts, int(calls), float(seconds))
 
     def claim(self) -> bool:

@@ -44,7 +44,7 @@ def _controller(traced: Traced, args: Sequence[Any], config: Config, outcome: Ou
     if obstacle := effects.unrepeatable(traced.ops):
         outcome.note("refused", f"not compiled: {obstacle} keeps state or a random stream")
         engines = Lineup(engines.defaults)
-    elif not set(traced.written) <= traced.variables.keys() or compat.context.is_async():
+    elif not traced.is_repeatable or compat.context.is_async():
         outcome.note("refused", "not compiled: its calls cannot be repeated for a comparison")
         engines = Lineup(engines.defaults)
     if not config.int8_tolerance:

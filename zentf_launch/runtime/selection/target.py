@@ -6,6 +6,7 @@ from typing import Any, Protocol
 from ..engines.contract import Plan
 from ..guards import Guard
 from ..sizes import Sizes
+from .audit import Audit
 from .dispatch import Entry
 from .recall import Identity
 from .verdicts import Variant, Verdict
@@ -64,6 +65,9 @@ class Target(Protocol):
 
     def verify(self, entry: Entry, sample: Any) -> bool:
         """False if this sample can show nothing. Raises `Wrong`."""
+
+    def audit(self, entry: Entry, call: Any) -> Audit | None:
+        """Answers the call by the reference, and compares. None if nothing has been applied."""
 
     def may_repeat(self, entry: Entry, error: Exception) -> bool: ...
 

@@ -30,12 +30,16 @@ class Variant(NamedTuple):
 
 
 Outcome = Literal[
-    "kept", "lost", "wrong", "refused", "failed", "expired", "postponed", "remembered"
+    "kept", "lost", "wrong", "mismatched", "refused", "failed", "expired", "postponed", "remembered"
 ]
 
 
 class Verdict(NamedTuple):
-    """The latest finding on a variant. "remembered" is one that an earlier run kept."""
+    """The latest finding on a variant.
+
+    A "wrong" one failed its verification, and a "mismatched" one an audit, which ends all tries of
+    its engine. A "remembered" one was kept by an earlier run.
+    """
 
     variant: Variant
     outcome: Outcome
@@ -70,6 +74,7 @@ class History:
 
     def __init__(self) -> None:
         self.calls, self.seconds, self.quickest = 0, 0.0, math.inf
+        self.first_seconds, self.quickest_unaided = 0.0, math.inf
         self.by_sizes: dict[Sizes, Tally] = {}
         # The narrowest pattern that fits them all.
         self.envelope: Pattern = None
@@ -98,9 +103,11 @@ class History:
                 self.by_sizes = dict(ranked[: _MOST_SIZES // 2])
             tally = self.by_sizes[sizes] = Tally()
         if not self.calls:
-            seconds = 0  # The first call is mostly set-up, which no build would save.
-        elif seconds < self.quickest:
-            self.quickest = seconds
+            # The first call is mostly set-up, which no build would save.
+            self.first_seconds, seconds = seconds, 0
+        else:
+            self.quickest = min(self.quickest, seconds)
+            self.quickest_unaided = min(self.quickest_unaided, math.inf if is_served else seconds)
         self.calls += 1
         self.seconds += seconds
         tally.calls += 1

@@ -18,13 +18,25 @@ from ..precision import Precision
 _FLOOR_OF_RESULTS, _FLOOR_OF_UPDATES = 0.005, 0.001
 # An update may be off by this many times what TensorFlow's own moves when its inputs are rounded.
 _TIMES_THE_NOISE = 4
+_SLIGHT_ERROR, _SLIGHT_ERROR_OF_UPDATES = 0.05, 0.5
 # The program itself chose a coarser or a finer type.
 _TOLERANCE_SCALES = {tf.bfloat16: 200, tf.float16: 50, tf.float64: 1e-5}
 _EPSILONS = {tf.bfloat16: 2**-7, tf.float16: 2**-10, tf.float64: 2**-52}
 
 
 class Wrong(Exception):
-    """A build's answer is not TensorFlow's. The message says by how much."""
+    """A build's answer is not TensorFlow's. The message says by how much.
+
+    `error` is that amount, in the measure of the limit that was passed.
+    """
+
+    def __init__(self, text: str, error: float = 1.0, *, is_slight: bool | None = None) -> None:
+        super().__init__(text)
+        # Whether rounding could have done it, by flipping one ReLU or one close label.
+        self.error, self.is_slight = (
+            error,
+            error <= _SLIGHT_ERROR if is_slight is None else is_slight,
+        )
 
 
 class _Inconclusive(Exception):
@@ -97,8 +109,9 @@ def finite_parts(found: Any, wanted: Any, label_tolerance: float) -> tuple[Any, 
         raise Wrong("its answer differs in shape or type")
     a, b = _array(found), _array(wanted)
     if b.dtype.kind not in "fc":
-        if b.size and np.mean(a != b) > label_tolerance:
-            raise Wrong("its answer differs in its integers")
+        if b.size and (share := float(np.mean(a != b))) > label_tolerance:
+            is_slight = share <= _SLIGHT_ERROR or share * b.size < 2
+            raise Wrong("its answer differs in its integers", share, is_slight=is_slight)
         return None
     if (finite := np.isfinite(b)).all() and np.isfinite(a).all():
         return a, b
@@ -109,8 +122,9 @@ def finite_parts(found: Any, wanted: Any, label_tolerance: float) -> tuple[Any, 
     return np.where(finite, a, 0), np.where(finite, b, 0)
 
 
-def compare_results(found: Sequence[Any], wanted: Sequence[Any], precision: Precision) -> None:
-    """Raises `Wrong`."""
+def compare_results(found: Sequence[Any], wanted: Sequence[Any], precision: Precision) -> float:
+    """The largest error, as a share of its result's largest value. Raises `Wrong`."""
+    largest = 0.0
     if len(found) != len(wanted):
         raise Wrong("it gives another number of results")
     with np.errstate(all="ignore"):
@@ -120,7 +134,13 @@ def compare_results(found: Sequence[Any], wanted: Sequence[Any], precision: Prec
                 scale = 1 if precision.is_lowered else _TOLERANCE_SCALES.get(theirs.dtype, 1)
                 error = _largest(parts[0] - parts[1]) / max(_largest(parts[1]), floor, 1e-30)
                 if error > scale * precision.tolerance:
-                    raise Wrong(f"its answer is off by {error:.1e} of the largest value")
+                    raise Wrong(f"its answer is off by {error:.1e} of the largest value", error)
+                largest = max(largest, error)
+    return largest
+
+
+def are_identical(a: Any, b: Any) -> bool:
+    return a.shape == b.shape and _array(a).tobytes() == _array(b).tobytes()
 
 
 def _size(array: Any) -> float:
@@ -156,7 +176,8 @@ def compare_updates(
             error = _size(parts[0] - parts[1])
             if error > allowed and error > allowed + _TIMES_THE_NOISE * noise()[at]:
                 share = error / max(sizes[at], 1e-30)
-                raise Wrong(f"its update of a variable is off by {share:.1e} of that update")
+                text = f"its update of a variable is off by {share:.1e} of that update"
+                raise Wrong(text, share, is_slight=share <= _SLIGHT_ERROR_OF_UPDATES)
 
 
 class Comparison:
@@ -188,8 +209,7 @@ class Comparison:
         """The reference's results, or None if it raised an error."""
         return self._wanted[0]
 
-    def _noise(self, precision: Precision) -> list[float]:
-        """An optimizer divides a gradient by its own size, so one that should be zero is random."""
+    def _run_on_rounded_inputs(self, precision: Precision) -> tuple[Any, Any, Any]:
         signs = np.random.default_rng(0)
 
         def rounded(x: Any) -> Any:
@@ -198,14 +218,26 @@ class Comparison:
             nudges = precision.epsilon * signs.integers(-1, 2, x.shape, np.int8).astype("float32")
             return x + x * tf.cast(nudges, x.dtype)
 
+        return self._run_reference(rounded)
+
+    def _noise(self, precision: Precision) -> list[float]:
+        """An optimizer divides a gradient by its own size, so one that should be zero is random."""
         _, *usual = self._wanted
-        _, *moved = self._run_reference(rounded)
+        _, *moved = self._run_on_rounded_inputs(precision)
         return [
             _size(_update(a, b) - _update(c, d)) for a, b, c, d in zip(*usual, *moved, strict=True)
         ]
 
-    def verify(self, executable: Executable, precision: Precision) -> bool:
-        """False if this call can show nothing. Raises `Wrong`."""
+    def is_only_rounding(self, wrong: Wrong, precision: Precision) -> bool:
+        """Whether TensorFlow's own results move about as far when its inputs are rounded."""
+        try:
+            compare_results(self._run_on_rounded_inputs(precision)[0], self.wanted(), precision)
+        except Wrong as noise:
+            return wrong.error <= _TIMES_THE_NOISE * noise.error
+        return False
+
+    def error_of(self, executable: Executable, precision: Precision) -> float | None:
+        """Of its results. None if this call can show nothing. Raises `Wrong`."""
         wanted, before, after = self._wanted
         noise: list[float] = []
 
@@ -220,8 +252,12 @@ class Comparison:
                 )
                 if found is None:
                     raise _Inconclusive
-                compare_results(found, wanted, precision)
+                error = compare_results(found, wanted, precision)
                 compare_updates(before, state, after, precision, measured_noise)
         except (_Inconclusive, tf.errors.OpError):
-            return False
-        return True
+            return None
+        return error
+
+    def verify(self, executable: Executable, precision: Precision) -> bool:
+        """False if this call can show nothing. Raises `Wrong`."""
+        return self.error_of(executable, precision) is not None

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from ... import compat
 from ...events import brief, log, subject_of
-from ...graph import analysis, costs, effects, split
+from ...graph import analysis, costs, eager_origin, effects, split
 from ...graph.editable import Graph, Ref
 from ...graph.emit import Registered
 from ...graph.passes import checks, mixed_precision
@@ -51,7 +51,7 @@ class _Compiled:
         ]
         if bf16:
             mixed_precision.lower_to_bf16(graph, list(graph.nodes.values()), between=True)
-        repairs.repair(graph, invariants)
+        repairs.repair(graph, invariants, is_eager=eager_origin.is_marked(graph.name))
         self._name, self._failures = graph.name, checks.add_check_results(graph, tests)
         graph.prune()
         self._function = Registered(graph, xla=True)

@@ -1,5 +1,6 @@
 """Edits after which XLA computes what TensorFlow's kernels do."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -44,6 +45,10 @@ def _keeping_nan(result: Any, *operands: Any) -> Any:
 _LOSE_NAN = {"Maximum": 2, "Minimum": 2, "Relu": 1, "Relu6": 1, "ClipByValue": 1}
 
 
+# XLA would merge these with the next op, as in log(exp(x)) = x, and so skip an overflow.
+_MERGED_BY_ALGEBRA = frozenset({"Exp", "Pow", "Sqrt", "Rsqrt"})
+
+
 def _unless_zero(dy: Any, gradient: Any) -> Any:
     return tf.where(tf.equal(dy, 0), tf.zeros_like(dy), gradient)
 
@@ -72,13 +77,13 @@ def _is_constant(graph: Graph, ref: Ref) -> bool:
     return graph.ancestors([ref[0]]).isdisjoint(graph.args)
 
 
-def _pin_rounding(graph: Graph, node: Node) -> None:
+def _pin_rounding(graph: Graph, node: Node, *, is_eager: bool) -> None:
     if node.op == "Mean":
         result = graph.expand(node, ("mean", node.attr("keep_dims").b), _mean(node), node.inputs)
         graph.become(node, "Identity", [result], T=node.attr("T"))
         return
-    if node.op == "RealDiv" and _is_constant(graph, node.inputs[1]):
-        # As TensorFlow's own optimiser does.
+    if node.op == "RealDiv" and _is_constant(graph, node.inputs[1]) and not is_eager:
+        # TensorFlow's own optimiser does the same to a tf.function.
         reciprocal = graph.expand(node, "reciprocal", tf.math.reciprocal, node.inputs[1:])
         graph.become(node, "Mul", [node.inputs[0], reciprocal], T=node.attr("T"))
     elif node.op in ("RealDiv", "DivNoNan"):
@@ -86,8 +91,11 @@ def _pin_rounding(graph: Graph, node: Node) -> None:
     _follow(graph, node, _opaque)
 
 
-def repair(graph: Graph, invariants: Invariants) -> bool:
-    """Outputs count as sensitive: whatever runs next may turn on their last bit."""
+def repair(graph: Graph, invariants: Invariants, *, is_eager: bool) -> bool:
+    """Outputs count as sensitive: whatever runs next may turn on their last bit.
+
+    `is_eager` says that the graph stands in for eager ops, on which no algebra is ever done.
+    """
     changed = invariants.apply(graph)
     nodes = list(graph.nodes.values())
     sensitive = [*analysis.step_inputs(graph), *analysis.edge_inputs(graph)]
@@ -95,10 +103,14 @@ def repair(graph: Graph, invariants: Invariants) -> bool:
         ref for node in graph.find(*CONTROL_FLOW, "ArgMax", "ArgMin") for ref in node.inputs
     ]
     exact = analysis.feeding(graph, [*sensitive, *graph.outputs])
-    changed |= bool(edit_callees(graph, nodes, lambda callee: repair(callee, invariants)))
+    repair_callee = functools.partial(repair, invariants=invariants, is_eager=is_eager)
+    changed |= bool(edit_callees(graph, nodes, repair_callee))
     for node in nodes:
-        if node.op in analysis.ARITHMETIC and node.name in exact:
-            _pin_rounding(graph, node)
+        is_float = bool(node.tensors) and node.tensors[0].dtype.is_floating
+        if node.op in analysis.ARITHMETIC and (node.name in exact or (is_eager and is_float)):
+            _pin_rounding(graph, node, is_eager=is_eager)
+        elif node.op in _MERGED_BY_ALGEBRA and is_float:
+            _follow(graph, node, _opaque)
         elif (
             node.op == "Cast"
             and graph.dtype(node.inputs[0]).is_bool

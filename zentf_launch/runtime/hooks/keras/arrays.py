@@ -11,7 +11,7 @@ import numpy as np
 
 from ....patching import Patch
 from ... import compat
-from ...capture.observation import is_library_alone
+from ...capture.holdings import is_library_alone
 from ...capture.open_sizes import readers_noted
 from ...capture.shortcuts import tracing
 from ...config import Config
@@ -79,10 +79,10 @@ def _trace_for_any_size(spec: Any) -> None:
     function, data = compat.step_function_of(model, step, spec)
     is_first = not (function.experimental_get_tracing_count() or tracing.locked())
     if is_first and _is_indifferent_to_size(model, step) and is_library_alone(model):
-        with tracing, readers_noted() as doubts:
+        with tracing, readers_noted() as readers:
             function.get_concrete_function(data)
         # Layers treat every batch alike, but a loss or a metric may weigh it by its size.
-        if any(_WEIGHERS.search(reader) for reader in doubts):
+        if any(_WEIGHERS.search(reader) for reader in readers.libraries):
             compat.forget_traces(function)
 
 

@@ -12,7 +12,7 @@ from ... import compat
 from ...config import Config
 from ...feeding.chunks import Chunked, chunked_for
 from ...interrupts import contained
-from ...state import exact_results, runtime
+from ...state import runtime
 from .loops import is_in_memory, is_usual
 
 # Fewer are not worth a look.
@@ -38,8 +38,6 @@ def _in_chunks(
     chunked: Chunked = chunked_for(model.predict_function, x)
     if not chunked.is_ready(model, x, count, batch):
         return None
-    with exact_results():
-        first = predict(model, tf.nest.map_structure(lambda y: y[:batch], x), batch, verbose=0)
     steps, bars = -(-count // batch), list[Any]()
 
     def advance(done: int) -> None:
@@ -49,7 +47,7 @@ def _in_chunks(
             bars[0].on_predict_begin()
         bars[0].on_predict_batch_end(-(-done // batch) - 1, {})
 
-    results = chunked.run(x, count, first, advance)
+    results = chunked.run(x, count, batch, lambda y: predict(model, y, batch, verbose=0), advance)
     bars[0].on_predict_end()
     return results
 

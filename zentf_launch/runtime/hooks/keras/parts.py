@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from ....patching import Patch, definer
 from ... import compat
-from ...capture.capture import capture_of, outer
+from ...capture.capture import capture_of, outer, state_without_capture
 from ...config import Config
 from ...ownership import MODELLING, package_of_value
 from ...state import runtime
@@ -56,6 +56,7 @@ def patches(config: Config, package: Any) -> list[Patch]:
         x for x in metrics if "update_state" in vars(x) and package_of_value(x) in MODELLING
     )
     return [
+        Patch(keras.sidecar_type, "__getstate__", lambda _: state_without_capture),
         Patch(package.layers.Layer, "__call__", layer),
         Patch(package.losses.Loss, "__call__", layer),
         *(

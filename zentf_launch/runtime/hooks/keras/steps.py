@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from ....patching import Patch, definer
 from ... import compat
-from ...capture.observation import is_library_alone
+from ...capture.holdings import is_library_alone
 from ...config import Config
 from ...interrupts import contained
 from ...reporting import usage

@@ -1,0 +1,50 @@
+"""Keras 2, under that name or as tf-keras. Its settings are plain globals."""
+
+from types import FrameType
+from typing import Any
+
+from .contract import Adapter, under, words
+
+_BACKEND = """
+    abs all any arange argmax argmin batch_dot batch_flatten bias_add binary_crossentropy cast
+    cast_to_floatx categorical_crossentropy clip concatenate constant conv1d conv2d conv3d cos
+    cumprod cumsum depthwise_conv2d dot dtype elu equal exp expand_dims flatten gather greater
+    greater_equal hard_sigmoid in_train_phase int_shape l2_normalize less less_equal log logsumexp
+    max maximum mean min minimum ndim not_equal one_hot ones_like permute_dimensions pool2d pow prod
+    relu repeat repeat_elements reshape resize_images reverse rnn round shape sigmoid sign sin
+    softmax softplus softsign sparse_categorical_crossentropy spatial_2d_padding sqrt square squeeze
+    stack std stop_gradient sum switch tanh temporal_padding tile transpose var zeros_like"""
+
+
+def _names_an_object(recorder: Any, frame: FrameType) -> None:
+    """A trace would leave the count as it is, and so give later layers other names."""
+    recorder.refuse("write", "it makes a layer, which Keras counts to name the next")
+
+
+def adapter(package: str) -> Adapter:
+    return Adapter(
+        entry_points=under(f"{package}.src.backend", _BACKEND)
+        | under(
+            f"{package}.src",
+            """activations backend_config.epsilon backend_config.floatx
+            backend_config.image_data_format constraints engine.base_layer engine.functional
+            engine.sequential engine.training.Model.__call__ layers losses metrics
+            mixed_precision.autocast_variable mixed_precision.policy.global_policy
+            optimizers.schedules regularizers utils.metrics_utils""",
+        ),
+        plain_classes=frozenset({package}),
+        notes=words(
+            """_thread_local _losses _metrics_lock _obj_reference_counts_dict _saved_model_arg_spec
+            _saved_model_inputs_spec _dropout_mask_cache _recurrent_dropout_mask_cache"""
+        ),
+        labels=words("_name _name_scope _name_scope_on_declaration _full_argspec"),
+        indifferent_to_sizes=words(
+            """input_spec.py:assert_input_compatibility input_spec.py:__init__
+            functional.py:shape_with_no_batch_size functional.py:input_shape base_rnn.py:call
+            lstm.py:call lstm.py:standard_lstm gru.py:call gru.py:standard_gru backend.py:rnn
+            backend.py:set_shape backend.py:_expand_mask base_conv.py:compute_output_shape
+            dense.py:call layer_normalization.py:call batch_normalization.py:call
+            compile_utils.py:is_binary_or_sparse_categorical"""
+        ),
+        watchers={"unique_object_name": _names_an_object},
+    )

@@ -1,0 +1,33 @@
+"""A graph that stands in for eager ops owes their answers, so no optimiser may use algebra on it.
+
+Grappler would turn `x / 41` into a product, which `floor` then puts into another bucket, and
+`log(softmax(x))` into a function that never gives -inf. Such a graph is known by a mark in its
+name, which its gradients, parts and rewritten copies inherit.
+"""
+
+from typing import Any
+
+from .. import compat
+
+MARK = "zentfeager_"
+# A bias may still be added within the kernel of these, as that changes nothing but the rounding.
+_TAKE_A_BIAS = frozenset({"MatMul", "Conv2D", "Conv3D", "DepthwiseConv2dNative"})
+_COMPUTE_NOTHING = frozenset({"Const", "Placeholder", "Identity", "ReadVariableOp", "NoOp"})
+
+
+def is_marked(name: str) -> bool:
+    return MARK in name
+
+
+def forbid_algebra(options: Any) -> None:
+    """`options` are Grappler's. The runtime still folds constants, by running their kernels."""
+    options.arithmetic_optimization = options.constant_folding = compat.RewriterConfig.OFF
+
+
+def forbid_fusion(graph: Any) -> None:
+    """Of a graph that is being traced. A ReLU that is fused into a matmul loses a NaN, for one."""
+    for op in graph.get_operations():
+        if (op.type not in _TAKE_A_BIAS and op.type not in _COMPUTE_NOTHING) or (op.type in _TAKE_A_BIAS and any(
+            x.type != "BiasAdd" for x in op.outputs[0].consumers()
+        )):
+            compat.keep_unfused(op)
