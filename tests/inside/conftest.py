@@ -61,6 +61,8 @@ def hook(monkeypatch):
 
     monkeypatch.setattr(dispatch, "run", counted)
     yield found
+    # pytest shows this only for a test that failed.
+    print(*found._log, sep="\n")
     assert [event for event in found._log if event.kind == "failed"] == []
 
 

@@ -55,3 +55,15 @@ def test_arrays_arrive_as_aligned_copies(hook, dtype, shape):
     array[...] = 0
     assert (found.dtype, found.shape) == (dtype, array.shape)
     assert np.all(tf.cast(found, tf.float64) * 2 == 2)
+
+
+def test_a_result_that_is_an_argument_is_a_new_tensor_to_a_tape(hook):
+    """A forward function returns its inputs too, for its gradient."""
+    scale, x = tf.Variable(2.0), tf.ones((2, 3))
+    function = tf.function(lambda x: x * (scale + 0))
+    for _ in range(4):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            y = function(x)
+        np.testing.assert_allclose(tape.gradient(y, x), 2)
+    assert hook.answered["xla"]

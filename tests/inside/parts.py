@@ -389,28 +389,28 @@ def tolerates(self, x):
     return usual(self, x)
 
 
-UNPROVEN = {
-    "counter": (counts, "it sets `count`"),
-    "attribute": (keeps, "it sets `kept`"),
+UNMODELLED = {
+    "counter": (counts, "it sets `self.count`"),
+    "attribute": (keeps, "it calls `tf.executing_eagerly`"),
     "list": (lambda m, x: (m.notes.append(len(m.notes)), usual(m, x))[1], "it changes `self.notes"),
     "losses": (adds_loss, "adds to model.losses"),
     "value": (lambda m, x: usual(m, x if x[0, 0] > 2 else -x), "tracing it failed"),
-    "handler": (tolerates, "takes another way"),
-    "python's stream": (lambda m, x: usual(m, x * random.random()), "it uses `random.random`"),
-    "numpy's stream": (lambda m, x: usual(m, x * np.random.rand()), "it uses `np.random.rand`"),
+    "handler": (tolerates, "it catches an exception"),
+    "python's stream": (lambda m, x: usual(m, x * random.random()), "it calls `random.random`"),
+    "numpy's stream": (lambda m, x: usual(m, x * np.random.rand()), "it calls `np.random.rand`"),
     "own stream": (lambda m, x: usual(m, x * m.stream.random()), "it uses `self.stream`"),
     "tensorflow's stream": (lambda m, x: usual(m, x * tf.random.uniform(())), "random stream"),
-    "gradient": (lambda m, x: clipped(usual(m, x)), "it uses `clipped`"),
-    "print": (lambda m, x: (print(end=""), usual(m, x))[1], "it uses `print`"),
-    "logging": (lambda m, x: (logging.debug(""), usual(m, x))[1], "it uses `logging.debug`"),
-    "clock": (lambda m, x: usual(m, x + 0 * time.time()), "it uses `time.time`"),
-    "environment": (lambda m, x: usual(m, x + len(os.getenv("X", ""))), "it uses `os.getenv`"),
+    "gradient": (lambda m, x: clipped(usual(m, x)), "it calls `clipped`"),
+    "print": (lambda m, x: (print(end=""), usual(m, x))[1], "it calls `print`"),
+    "logging": (lambda m, x: (logging.debug(""), usual(m, x))[1], "it calls `logging.debug`"),
+    "clock": (lambda m, x: usual(m, x + 0 * time.time()), "it calls `time.time`"),
+    "environment": (lambda m, x: usual(m, x + len(os.getenv("X", ""))), "it calls `os.getenv`"),
 }
 
 
-@pytest.mark.parametrize("way", UNPROVEN)
-def test_what_is_not_proven_drops_to_parts_and_names_its_line(keras, hook, monkeypatch, way):
-    call, why = UNPROVEN[way]
+@pytest.mark.parametrize("way", UNMODELLED)
+def test_what_is_not_modelled_drops_to_parts_and_names_its_line(keras, hook, monkeypatch, way):
+    call, why = UNMODELLED[way]
 
     def work():
         model = own(keras, call, count=0, notes=[], kept=None, stream=np.random.default_rng(0))
@@ -427,7 +427,7 @@ def test_what_is_not_proven_drops_to_parts_and_names_its_line(keras, hook, monke
     assert "Python of yours" not in said or f"{__file__}:" in said
 
 
-def test_a_proven_call_runs_no_python_and_sees_every_change(keras, hook, monkeypatch):
+def test_a_recorded_call_runs_no_python_and_sees_every_change(keras, hook, monkeypatch):
     def call(self, x):
         scaled = keras.layers.Lambda.call(self.scaling, x)
         steps = []
@@ -518,6 +518,7 @@ def test_layers_of_one_configuration_share_a_trace(keras, hook):
     assert hook.said("shares the trace") == 2
 
 
+@pytest.mark.usefixtures("challengers_win")
 def test_parts_get_no_traces_while_the_whole_awaits_one_for_wider_sizes(keras, hook, monkeypatch):
     runtime = hook_module("state").runtime
     monkeypatch.setattr(runtime, "config", replace(runtime.config, patience=0.5))

@@ -4,6 +4,7 @@ import collections
 import configparser
 import copy
 import dataclasses
+import functools
 import io
 import itertools
 import logging
@@ -67,7 +68,7 @@ def matched(config):
         (lambda: {1: 0}, len, lambda x: x.update({2: 0})),
         (lambda: {1}, lambda x: 1.0 + (2 in x), lambda x: x.add(2)),
         (lambda: np.ones((9, 2), "f"), lambda x: x[3, :1], lambda x: x.__setitem__(3, 2)),
-        (lambda: [[1.0]], lambda x: sum(sum(x, [])), lambda x: x[0].append(1.0)),
+        (lambda: [[1.0]], lambda x: sum(map(sum, x)), lambda x: x[0].append(1.0)),
     ],
     ids=["match", "subclass", "length", "membership", "slice", "nested"],
 )
@@ -96,7 +97,10 @@ def test_a_new_seed_or_generator_holds_from_the_next_call(keras, hook):
 
 
 def test_a_patched_function_of_tensorflows_is_seen(keras, hook, monkeypatch):
-    own, builtin = layer_of(keras, lambda self, x: tf.nn.elu(x)), keras.layers.Activation("softsign")
+    own, builtin = (
+        layer_of(keras, lambda self, x: tf.nn.elu(x)),
+        keras.layers.Activation("softsign"),
+    )
     hot(own), hot(builtin)
     assert hook.said("its eager calls are traced") == 2
     monkeypatch.setattr(tf.nn, "elu", tf.negative)
@@ -122,11 +126,21 @@ def test_a_guard_compares_only_what_the_call_read(keras, hook):
     constant = keras.initializers.Constant(table)
     embedding = keras.layers.Embedding(50_000, 3, embeddings_initializer=constant)
     lookup = keras.layers.StringLookup(vocabulary=list(words))
-    for layer, x in ((Vocabulary(), X), (embedding, tf.ones(1, "int32")), (lookup, tf.constant(["a"]))):
+    for layer, x in (
+        (Vocabulary(), X),
+        (embedding, tf.ones(1, "int32")),
+        (lookup, tf.constant(["a"])),
+    ):
         hot(layer, x)
         guards = guards_of(layer)
         compared = [each.expected for each in (*guards.reads.values(), *guards.contents.values())]
-        sizes = (len(x) for each in compared if type(each) is tuple for x in (each, *each) if type(x) in (tuple, bytes))
+        sizes = (
+            len(x)
+            for each in compared
+            if type(each) is tuple
+            for x in (each, *each)
+            if type(x) in (tuple, bytes)
+        )
         assert len(compared) + sum(sizes) < 3000
 
 
@@ -184,6 +198,14 @@ def test_a_write_that_only_tracing_would_make_is_never_made(keras, hook):
     layer.built = True
     hot(layer)
     assert (seen, whole_traces(hook), hook.said("it changes `seen`")) == ([], 0, 1)
+
+
+def test_a_missing_key_is_not_added_while_tracing(keras, hook):
+    seen = collections.defaultdict(int, dict.fromkeys([1, 2, 3], 0))
+    layer = layer_of(keras, lambda self, x: x + seen[x.shape[0]])
+    for rows in (1, 2, 3) * HOT:
+        layer(tf.ones(rows))
+    assert list(seen) == [1, 2, 3]
 
 
 def test_a_branch_within_a_line_must_go_the_same_way(keras, hook):
@@ -295,7 +317,7 @@ def test_a_size_that_depends_on_values_is_not_built_in(keras, hook, sizes):
 def test_a_size_that_python_looked_at_gets_a_trace_of_its_own(keras, hook):
     layer = layer_of(keras, lambda self, x: x * (2.0 if x.shape[0] == 3 else 1.0))
     for size in (4, 5, 6, 3):
-        hot(layer, tf.zeros(size))
+        hot(layer, 0 * tf.ones(size))
     before = hook.answered["trace"]
     assert (layer(tf.ones(3)).numpy().tolist(), hook.answered["trace"]) == ([2] * 3, before + 1)
 
@@ -387,14 +409,21 @@ def test_recording_leaves_classes_and_functions_as_they_were(keras, hook):
     assert not any("__getattribute__" in vars(each) for each in (Config, *type(layer).__mro__[:-1]))
 
 
-def test_a_signal_handler_runs_whole_while_a_call_is_traced(keras, hook, monkeypatch):
-    handled, shortcuts = [], hook_module("capture.trace")
+def while_tracing(monkeypatch, step):
+    """Its frame passes for the runtime's own, so the recorder lets it run."""
+    trace = hook_module("capture.trace")
 
-    def interrupted(*args, keep=shortcuts.keep_failures):
-        signal.raise_signal(signal.SIGUSR1)
+    def interrupted(*args, keep=trace.keep_failures):
+        step()
         return keep(*args)
 
-    monkeypatch.setattr(shortcuts, "keep_failures", interrupted)
+    interrupted.__code__ = interrupted.__code__.replace(co_filename=trace.__file__)
+    monkeypatch.setattr(trace, "keep_failures", interrupted)
+
+
+def test_a_signal_handler_runs_whole_while_a_call_is_traced(keras, hook, monkeypatch):
+    handled = []
+    while_tracing(monkeypatch, functools.partial(signal.raise_signal, signal.SIGUSR1))
     before = signal.signal(signal.SIGUSR1, lambda number, frame: handled.append(number))
     try:
         hot(layer_of(keras, lambda self, x: x + 1))
@@ -404,19 +433,14 @@ def test_a_signal_handler_runs_whole_while_a_call_is_traced(keras, hook, monkeyp
 
 
 def test_another_thread_may_run_the_same_code_while_it_is_recorded(keras, hook, monkeypatch):
-    seen, shortcuts = [], hook_module("capture.trace")
-
     def note(notes):
         notes += [1.0]
         return len(notes)
 
-    def meanwhile(*args, keep=shortcuts.keep_failures):
-        thread = threading.Thread(target=note, args=[seen])
-        thread.start()
-        thread.join()
-        return keep(*args)
-
-    monkeypatch.setattr(shortcuts, "keep_failures", meanwhile)
+    seen = []
+    thread = threading.Thread(target=note, args=[seen])
+    while_tracing(monkeypatch, thread.join)
+    while_tracing(monkeypatch, thread.start)
     hot(layer_of(keras, lambda self, x: x * note([])))
     assert (seen, whole_traces(hook)) == ([1.0], 1)
 
@@ -438,3 +462,32 @@ if sys.version_info >= (3, 12):
             monitoring.set_local_events(tool, call.__code__, 0)
             monitoring.free_tool_id(tool)
         assert (len(stops), whole_traces(hook)) == (HOT, 1)
+
+
+@pytest.mark.parametrize(("guard_seconds", "is_kept"), [(0.01, True), (3.0, False)])
+def test_a_trace_races_with_its_guards_on_its_side(
+    keras, hook, monkeypatch, guard_seconds, is_kept
+):
+    """On a clock that only the eager call and the guards move."""
+    now, runtime = [0.0], hook_module("state").runtime
+    monkeypatch.setattr(runtime, "config", replace(runtime.config, patience=0.01))
+    controller = hook_module("selection.controller").Controller
+    monkeypatch.setattr(controller.__init__, "__defaults__", (lambda: now[0],))
+
+    def slowed(owner, name, seconds):
+        def method(*args, original=getattr(owner, name)):  # noqa: B008
+            now[0] += seconds
+            return original(*args)
+
+        monkeypatch.setattr(owner, name, method)
+
+    slowed(hook_module("capture.target").CaptureTarget, "_eager", 1.0)
+    slowed(hook_module("capture.python.guards").Guards, "holds", guard_seconds)
+    monkeypatch.setattr(hook_module("selection.function").policy, "survey_of", lambda nodes: None)
+    layer = layer_of(keras, lambda self, x: x + 1)
+    for _ in range(20):
+        layer(X)
+    before = hook.answered["trace"]
+    hot(layer)
+    assert before and hook.answered["trace"] - before == (HOT if is_kept else 0)
+    assert is_kept or hook.said("its trace, with its guards, had 0.33 times the speed of eager")

@@ -28,7 +28,7 @@ def _differs(found, wanted):
         return next(filter(None, map(_differs, found, wanted)), None)
     if not (isinstance(wanted, np.ndarray) and isinstance(found, np.ndarray)):
         is_same = type(found) is type(wanted) and not isinstance(found, list) and found == wanted
-        return None if is_same else f"{found!r:.60} for {wanted!r:.60}"
+        return None if is_same else " ".join(f"{found!r:.60} for {wanted!r:.60}".split())
     if (found.dtype, found.shape) != (wanted.dtype, wanted.shape):
         return f"{found.dtype} {found.shape} for {wanted.dtype} {wanted.shape}"
     found, wanted = found.astype(float), wanted.astype(float)

@@ -1,4 +1,4 @@
-"""Runs a generated `call` until it is hot, changes each thing that it read, and notes all it sees."""
+"""Runs a generated `call` until it is hot, changes each thing that it read, and notes all."""
 
 import contextlib
 import importlib
@@ -83,7 +83,9 @@ def run(program):
         for argument in arguments[1:]:
             calls(CALLS_TO_BE_HOT, argument=argument)
         for at in range(changes):
-            getattr(module, f"change{at}")()
+            # Keras puts a model's containers into classes of its own, which take fewer changes.
+            with contextlib.suppress(AttributeError, TypeError):
+                getattr(module, f"change{at}")()
             calls(CALLS_TO_BE_HOT)
         for rows in (3, 4, 1):
             calls(CALLS_TO_BE_HOT, rows)

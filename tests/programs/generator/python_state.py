@@ -121,7 +121,7 @@ HOLDERS = [
     Holder("Indexed({})", _words("{}[0] ; {}() ; first({})"), "{}.held[0] = {new}"),
     Holder("Pair({}, 0)", _words("{}.v ; {}[0] ; unpacked({})"), None),
     Holder("{{'k': {}}}", _OF_DICTS, "{}['k'] = {new}"),
-    Holder("collections.OrderedDict(k={})", _OF_DICTS, "{}.update(k={new})"),
+    Holder("collections.OrderedDict(k={})", _OF_DICTS, "{}.update({{'k': {new}}})"),
     Holder("collections.defaultdict(float, k={})", _OF_DICTS[:-1], "{}['k'] = {new}"),
     Holder("Settings(k={})", _OF_DICTS, "{}['k'] = {new}"),
     Holder("[{}, 0]", [*_OF_LISTS, "matched({})", "{}[:1][0]"], "{}[0] = {new}"),

@@ -78,9 +78,9 @@ WRITES = [
     ("W{n} = []", "W{n}.append(1)", "len(W{n})"),
     ("W{n} = []", "list(map(W{n}.append, [1]))", "len(W{n})"),
     ("W{n} = []", "alias = W{n}\nalias += [1]", "len(W{n})"),
-    ("W{n} = set()", "W{n}.add(x.shape[0])", "sorted(W{n})"),
+    ("W{n} = set()", "W{n}.add(x.shape[0])", "sorted(W{n}, key=str)"),
     ("W{n} = collections.deque([1, 2, 3])", "W{n}.rotate()", "list(W{n})"),
-    ("W{n} = collections.defaultdict(int)", "W{n}[x.shape[0]]", "sorted(W{n})"),
+    ("W{n} = collections.defaultdict(int)", "W{n}[x.shape[0]]", "sorted(W{n}, key=str)"),
     ("W{n} = 0\ndef w{n}():\n    global W{n}\n    W{n} += 1", "w{n}()", "W{n}"),
     ("W{n} = closure(0)", "W{n}.put(x)", "W{n}.get()"),
     ("W{n} = np.zeros(2)", "W{n}.reshape(-1)[0] += 1", "W{n}.copy()"),
@@ -142,7 +142,10 @@ COMPUTATIONS = [
 ARGUMENTS = [
     ("inputs", ["a"]),
     ("inputs", ["a", "a.numpy()"]),
-    ("sum(at * y for at, y in enumerate(inputs.values(), 1))", ["dict(p=a, q=b)", "dict(q=b, p=a)"]),
+    (
+        "sum(at * y for at, y in enumerate(inputs.values(), 1))",
+        ["dict(p=a, q=b)", "dict(q=b, p=a)"],
+    ),
     ("inputs[0] * (2 if inputs[0] is inputs[1] else 1) + inputs[2]", ["[a, b, a]", "[a, a, b]"]),
     ("inputs[1] - inputs[0]", ["(a, b)", "[a, a]"]),
 ]

@@ -38,7 +38,7 @@ class Call:
         self.links = attached.gather(tensors)
         details = [self.links, *[signature(x, [], len) for x in tensors]] if self.links else ()
         # Calls of one kind differ in values and sizes alone.
-        self.kind = method, (described, repeats, *details), self.surroundings, self.is_taped
+        self.kind = method, (described, repeats), self.surroundings, self.is_taped, *details
         self.sizes = tuple(
             [x.shape if type(x) is np.ndarray else compat.shape_of(x) for x in tensors]
         )
@@ -73,9 +73,12 @@ class Call:
             again = Call(self.owner, self.method, self.args, self.kwargs, self.keras)
         except TypeError:
             return False
-        return again.kind[1] == self.kind[1] and [*map(id, again.tensors)] == [
-            *map(id, self.tensors)
-        ]
+        return bool(again._as_seen() == self._as_seen())
+
+    def _as_seen(self) -> Any:
+        # Keras 2 marks an input that has no mask with a mask of None.
+        links = [each for each in self.links if each[2] != (None,)]
+        return self.kind[1], links, list(map(id, self.tensors))
 
     def on(self, placeholders: Sequence[Any]) -> Any:
         """The same call, with these in place of its tensors."""

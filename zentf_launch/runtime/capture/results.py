@@ -1,4 +1,4 @@
-"""All that Python can see of a call's results: their structure, and which of them are one object."""
+"""All that Python can see of a call's results: their structure, and which are one object."""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any

@@ -42,7 +42,7 @@ def configuration(record: Record) -> tuple[Hashable, list[Any]]:
         named.append(value)
         return id(value)
 
-    guards = [*record.guards.reads.values(), *record.guards.contents.values()]
+    guards: list[Any] = [*record.guards.reads.values(), *record.guards.contents.values()]
     telling = (each for each in guards if labels.isdisjoint(each.source.names()))
     found = frozenset((each.source, essence(each.expected)) for each in telling)
     return (found, len(record.variables)), named

@@ -144,9 +144,11 @@ class CaptureTarget:
                 before = values_of(self._written)
             return self._observed(call, before, None)
         with only_tracer() as may_record:
-            if not may_record:
+            recorder = None
+            with contained(self.name, "is not traced"):
+                recorder = new_recorder(Guards(), is_tracing=False) if may_record else None
+            if recorder is None:
                 return None
-            recorder = new_recorder(Guards(), is_tracing=False)
             with recorder.recording(call.owner, call.variables) as record:
                 results = self._capture.run_eagerly(call, holds_parts_back=True)
         # A first call builds layers and sets attributes, which later calls leave alone.
@@ -198,6 +200,10 @@ class CaptureTarget:
             if not may_trace:
                 raise Untraceable("another thread was tracing")
             trace, shared = self._own_or_shared(sample, record, variant.sizes)
+        written, now = trace.written_handles(call.tensors), values_of(record.variables)
+        for handle, before in record.values_before.items():
+            if handle not in written and not are_identical(before, now[handle]):
+                raise Untraceable("a variable changed that its trace does not write")
         if trace.written:
             self._written = trace.variables
         if trace.doubts:

@@ -26,8 +26,7 @@ def forbid_algebra(options: Any) -> None:
 
 def forbid_fusion(graph: Any) -> None:
     """Of a graph that is being traced. A ReLU that is fused into a matmul loses a NaN, for one."""
-    for op in graph.get_operations():
-        if (op.type not in _TAKE_A_BIAS and op.type not in _COMPUTE_NOTHING) or (op.type in _TAKE_A_BIAS and any(
-            x.type != "BiasAdd" for x in op.outputs[0].consumers()
-        )):
+    for op in (each for each in graph.get_operations() if each.type not in _COMPUTE_NOTHING):
+        takers = op.outputs[0].consumers() if op.type in _TAKE_A_BIAS else ()
+        if [each.type for each in takers] != ["BiasAdd"]:
             compat.keep_unfused(op)

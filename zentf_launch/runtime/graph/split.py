@@ -53,6 +53,8 @@ class Split(NamedTuple):
     body: Part
     epilogue: Part | None
     results: list[int]
+    # How many arguments the whole graph has.
+    arguments: int
 
     def crossing_dtypes(self) -> set[Any]:
         """Of what enters or leaves the body, but for variables."""
@@ -113,7 +115,9 @@ def split(graph: Graph, body: set[str]) -> Split:
         idle = all(graph.nodes[name].op == "NoOp" for name in names)
         parts.append(None if idle else _part(graph, names, slots, wanted))
     assert parts[1]
-    return Split(parts[0], parts[1], parts[2], [slots[ref] for ref in graph.outputs])
+    return Split(
+        parts[0], parts[1], parts[2], [slots[ref] for ref in graph.outputs], len(graph.args)
+    )
 
 
 def joined(cut: Split, prologue: Run | None, body: Run, epilogue: Run | None) -> Run:
@@ -121,7 +125,9 @@ def joined(cut: Split, prologue: Run | None, body: Run, epilogue: Run | None) ->
     parts = [(part, run) for part, run in zip(cut[:3], (prologue, body, epilogue), strict=True)]
     steps = [(part.takes, run) for part, run in parts if isinstance(part, Part) and run]
 
+    # TensorFlow gives each result as a new tensor, and tapes tell tensors apart by that.
     results = cut.results
+    repeated = [at for at, x in enumerate(results) if x < cut.arguments or x in results[:at]]
 
     def whole(args: Sequence[Any]) -> list[Any] | None:
         values = list(args)
@@ -129,7 +135,10 @@ def joined(cut: Split, prologue: Run | None, body: Run, epilogue: Run | None) ->
             if (outputs := run([values[at] for at in takes])) is None:
                 return None
             values += outputs
-        return [values[at] for at in results]
+        found = [values[at] for at in results]
+        for at in repeated:
+            found[at] = tf.raw_ops.Identity(input=found[at])
+        return found
 
     graphs = [part.graph for part, _ in parts if isinstance(part, Part)]
     in_steps = sum(not effects.is_pure(graph.op_types()) for graph in graphs) > 1

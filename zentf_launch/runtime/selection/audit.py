@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 from .. import compat
 from ..events import log
 from ..interrupts import contained
-from ..ownership import calling_line
 from ..reporting import usage
 from ..state import runtime
 from . import policy
@@ -56,7 +55,7 @@ def count(error: float) -> None:
 
 
 def warn(name: str, replacement: str, wrong: Wrong, outcome: str) -> None:
-    line = calling_line()
+    line = usage.running.site.line if usage.running.site else None
     subject = f"{name} at {line.where}" if line else name
     text = f"{replacement} failed an audit, as {wrong}. {outcome}; earlier answers may be off too"
     log.add("mismatched", subject, text)
@@ -132,7 +131,7 @@ class Auditor:
         state, wrong = entry.audits, audit.wrong
         if audit.error is not None:
             count(audit.error)
-        state.doubt = policy.doubt_after(state.doubt, wrong and wrong.is_slight)
+        state.doubt = policy.doubt_after(state.doubt, wrong.is_slight if wrong else None)
         if wrong and state.doubt > entry.variant.precision.samples and not entry.failure:
             entry.failure = Mismatch(str(wrong), is_final=not entry.variant.precision.is_int8)
             engine = "its trace" if entry.variant.engine == policy.TRACE else None

@@ -355,7 +355,8 @@ class Controller:
         champion = self.ledger.champion(trial.sizes)
         why = f"{race.speed_up:.2f} times the speed of {champion.variant}"
         speed_up = race.speed_up * self.ledger.speed_up_of(champion) if wins else None
-        raced = {"ratios": race.ratios} if race.ratios else {}
+        # No other worker waits for a trace's race, and no later run goes by it.
+        raced = {} if trial.build.plan.is_capture else {"ratios": race.ratios}
         self._end(trial, "kept" if wins else "lost", why, speed_up=speed_up, **raced)
 
     def _end(self, trial: Trial, outcome: Any, why: str, **details: Any) -> None:

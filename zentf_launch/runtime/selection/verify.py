@@ -18,6 +18,8 @@ from ..precision import Precision
 _FLOOR_OF_RESULTS, _FLOOR_OF_UPDATES = 0.005, 0.001
 # An update may be off by this many times what TensorFlow's own moves when its inputs are rounded.
 _TIMES_THE_NOISE = 4
+# A small result can round to the same value by chance, so its inputs are moved several times.
+_DRAWS_OF_NOISE = 3
 _SLIGHT_ERROR, _SLIGHT_ERROR_OF_UPDATES = 0.05, 0.5
 # The program itself chose a coarser or a finer type.
 _TOLERANCE_SCALES = {tf.bfloat16: 200, tf.float16: 50, tf.float64: 1e-5}
@@ -140,7 +142,7 @@ def compare_results(found: Sequence[Any], wanted: Sequence[Any], precision: Prec
 
 
 def are_identical(a: Any, b: Any) -> bool:
-    return a.shape == b.shape and _array(a).tobytes() == _array(b).tobytes()
+    return bool(a.shape == b.shape and _array(a).tobytes() == _array(b).tobytes())
 
 
 def _size(array: Any) -> float:
@@ -209,8 +211,8 @@ class Comparison:
         """The reference's results, or None if it raised an error."""
         return self._wanted[0]
 
-    def _run_on_rounded_inputs(self, precision: Precision) -> tuple[Any, Any, Any]:
-        signs = np.random.default_rng(0)
+    def _run_on_rounded_inputs(self, precision: Precision, seed: int = 0) -> tuple[Any, Any, Any]:
+        signs = np.random.default_rng(seed)
 
         def rounded(x: Any) -> Any:
             if not x.dtype.is_floating:
@@ -230,10 +232,13 @@ class Comparison:
 
     def is_only_rounding(self, wrong: Wrong, precision: Precision) -> bool:
         """Whether TensorFlow's own results move about as far when its inputs are rounded."""
-        try:
-            compare_results(self._run_on_rounded_inputs(precision)[0], self.wanted(), precision)
-        except Wrong as noise:
-            return wrong.error <= _TIMES_THE_NOISE * noise.error
+        for seed in range(_DRAWS_OF_NOISE):
+            moved = self._run_on_rounded_inputs(precision, seed)[0]
+            try:
+                compare_results(moved, self.wanted(), precision)
+            except Wrong as noise:
+                if wrong.error <= _TIMES_THE_NOISE * noise.error:
+                    return True
         return False
 
     def error_of(self, executable: Executable, precision: Precision) -> float | None:

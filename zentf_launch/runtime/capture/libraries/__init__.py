@@ -46,6 +46,11 @@ def is_plain_class(kind: type) -> bool:
     return _is_listed(kind.__module__, kind.__qualname__, listed)
 
 
+def is_tracking_class(kind: type) -> bool:
+    listed = adapter_of(package_of_module(kind.__module__)).tracking_classes
+    return _is_listed(kind.__module__, kind.__qualname__, listed)
+
+
 def is_value_type(kind: type) -> bool:
     return any(issubclass(kind, each.value_types) for each in loaded())
 

@@ -14,6 +14,11 @@ def under(package: str, text: str) -> frozenset[str]:
     return frozenset(f"{package}.{each}" for each in text.split())
 
 
+def keeps_books(recorder: Any, frame: FrameType) -> Any:
+    """A watcher for a function whose reads decide nothing that the call computes."""
+    return recorder.pause_during(frame)
+
+
 class Adapter(NamedTuple):
     """Every list here allows something. A dotted name covers all that lies under it."""
 
@@ -21,6 +26,8 @@ class Adapter(NamedTuple):
     entry_points: frozenset[str] = frozenset()
     # The classes whose objects keep all their state in attributes.
     plain_classes: frozenset[str] = frozenset()
+    # The containers that it puts in place of a layer's own, whose methods act as the built-in ones.
+    tracking_classes: frozenset[str] = frozenset()
     # The classes whose objects never change, or keep what changes in a TensorFlow resource.
     value_types: tuple[type, ...] = ()
     # The classes of its functions, where those are not Python's own.
@@ -36,4 +43,4 @@ class Adapter(NamedTuple):
     # State that a call must leave as it was, by what a call does that changes it.
     counters: Mapping[str, Callable[[], Any]] = {}
     # By the name of a function, what to tell the recorder when that function is entered.
-    watchers: Mapping[str, Callable[[Any, FrameType], None]] = {}
+    watchers: Mapping[str, Callable[[Any, FrameType], Any]] = {}

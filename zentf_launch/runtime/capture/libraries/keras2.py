@@ -3,7 +3,7 @@
 from types import FrameType
 from typing import Any
 
-from .contract import Adapter, under, words
+from .contract import Adapter, keeps_books, under, words
 
 _BACKEND = """
     abs all any arange argmax argmin batch_dot batch_flatten bias_add binary_crossentropy cast
@@ -46,5 +46,5 @@ def adapter(package: str) -> Adapter:
             dense.py:call layer_normalization.py:call batch_normalization.py:call
             compile_utils.py:is_binary_or_sparse_categorical"""
         ),
-        watchers={"unique_object_name": _names_an_object},
+        watchers={"unique_object_name": _names_an_object, "_clear_losses": keeps_books},
     )

@@ -4,7 +4,7 @@ from types import FrameType
 from typing import Any
 
 from ..python.sources import Source
-from .contract import Adapter, under, words
+from .contract import Adapter, keeps_books, under, words
 
 # These last for one call or scope, and `Surroundings` tells calls apart by them.
 _OF_ONE_CALL = words("current_call_ctx name_scope_stack autocast_scope")
@@ -33,6 +33,7 @@ def adapter(package: str) -> Adapter:
             regularizers tree utils.numerical_utils""",
         ),
         plain_classes=frozenset({package}),
+        tracking_classes=under(f"{package}.src", "utils.tracking"),
         notes=words("_losses _loss_ids _called _tracker"),
         labels=words("name _name path _path _parent_path _call_signature"),
         indifferent_to_sizes=words(
@@ -47,5 +48,6 @@ def adapter(package: str) -> Adapter:
         watchers={
             "get_global_attribute": _reads_a_setting,
             "set_global_attribute": _changes_a_setting,
+            "_clear_losses": keeps_books,
         },
     )

@@ -41,14 +41,14 @@ ADAPTER = Adapter(
     | under("tensorflow.python.framework", _FRAMEWORK)
     | under(
         "tensorflow.python",
-        """util.nest ops.variables.Variable.get_shape module.module.Module.with_name_scope
-        trackable.data_structures._DictWrapper.values""",
+        "util.nest ops.variables.Variable.get_shape module.module.method_with_name_scope",
     ),
     plain_classes=words(
         """tensorflow.python.module.module.Module tensorflow.python.trackable.base.Trackable
         tensorflow.python.trackable.autotrackable.AutoTrackable tensorflow.python.types.core
         tensorflow.python.trackable.base_delegate"""
     ),
+    tracking_classes=words("tensorflow.python.trackable.data_structures"),
     value_types=(
         *(tf.Tensor, tf.Variable, tf.DType, tf.TensorShape, tf.compat.v1.Dimension, tf.TypeSpec),
         *(tf.SparseTensor, tf.RaggedTensor, tf.IndexedSlices, tf.random.Generator, tf.name_scope),

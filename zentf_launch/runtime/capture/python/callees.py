@@ -142,7 +142,11 @@ class Callees:
         source = self._outside.source_of(receiver)
         if sort is Sort.CONTAINER and source and name not in READERS:
             self._refuse("write", f"it changes `{source}`")
-        elif sort is Sort.CONTAINER or type(receiver) in SCALARS or ((sort is Sort.ARRAY or isinstance(receiver, np.generic)) and name in ARRAY_METHODS):
+        elif (
+            sort is Sort.CONTAINER
+            or type(receiver) in SCALARS
+            or ((sort is Sort.ARRAY or isinstance(receiver, np.generic)) and name in ARRAY_METHODS)
+        ):
             self.use(receiver)
         elif not (sort is Sort.INSTANCE and source is None and name == "__init__"):
             self._unknown(method)
@@ -167,6 +171,9 @@ class Callees:
             return code if code and instrumented.is_instrumented(code) else None
         if sort is Sort.WRAPPER:
             inner, *bound = (member for _, member in values.members_of(callee))
+            if type(callee) is types.MethodType and self._is_tracked(*bound):
+                self._judge_builtin_method(callee, *bound)
+                return None
             code = self.judge(inner)
             for each in bound:
                 if code is None:
@@ -187,12 +194,18 @@ class Callees:
         return None
 
     @staticmethod
+    def _is_tracked(receiver: Any) -> bool:
+        """Keras and TensorFlow put a layer's lists and dictionaries into classes of their own."""
+        kind = type(receiver)
+        return sort_of(receiver) is Sort.CONTAINER and libraries.is_tracking_class(kind)
+
+    @staticmethod
     def _is_entry_points_product(value: Any) -> bool:
         return libraries.is_entry_point(*_name_of(type(value)))
 
     def _judge_traced(self, function: Any) -> None:
         """TensorFlow simplifies the algebra in a tf.function, which it must not do in a trace."""
-        python = inspect.unwrap(getattr(function, "python_function", None))
+        python = inspect.unwrap(getattr(function, "python_function", function))
         if package_of_value(python) not in MODELLING:
             self._unknown(function)
 
@@ -213,6 +226,11 @@ class Callees:
                 if id(each) not in seen:
                     seen.add(id(each))
                     pending.append(each)
+
+    def use_all(self, given: list[Any], *, by_library: bool) -> None:
+        for value in given:
+            if value is not ABSENT and type(value) not in SCALARS:
+                self.use(value, by_library=by_library)
 
     def _parts(self, value: Any, sort: Sort, source: Source | None, by_library: bool) -> list[Any]:
         """Takes one step of `use`, and returns the values that are used along with this one."""
@@ -245,9 +263,9 @@ class Callees:
         """What a modelling library holds of its own making is trusted, entry point or not."""
         if sort is Sort.CLASS:
             return not is_users(value)
-        while sort_of(value) is Sort.WRAPPER and type(value) is not types.MethodType:
-            (_, value), *bound = values.members_of(value)
-            if bound:
-                return False
+        if type(value) in (property, staticmethod, classmethod):
+            return not is_users(values.members_of(value)[0][1])
+        if type(value) is types.FunctionType and "." in value.__qualname__:  # A method.
+            return not is_users(value)
         is_function = type(value) in (types.FunctionType, types.MethodType)
         return is_function and package_of_value(value) in (*MODELLING, "zentf_launch")

@@ -55,7 +55,7 @@ class Listener:
 
     def call(self, callee: Any, /, *args: Any, **kwargs: Any) -> Callable[[], Any]:
         """Calling what is not callable raises Python's usual error."""
-        return functools.partial(callee, *args, **kwargs) if callable(callee) else callee  # type: ignore[no-any-return]
+        return functools.partial(callee, *args, **kwargs) if callable(callee) else callee
 
     def item(self, holder: Any, key: Any) -> Callable[[], Any]:
         return functools.partial(operator.getitem, holder, key)

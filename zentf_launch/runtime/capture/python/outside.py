@@ -106,7 +106,7 @@ class Outside:
             self._observer.variable_found(value)
         elif sort is Sort.WRAPPER:
             for name, member in values.members_of(value):
-                self.adopt(member, source.attribute(name))
+                self.adopt(member, source if name == "__func__" else source.attribute(name))
         elif sort is Sort.FUNCTION and type(value) is not types.FunctionType:
             self.adopt(getattr(value, "__self__", None), source.attribute("__self__"))
         elif sort is Sort.CONTAINER:
@@ -159,8 +159,9 @@ class Outside:
                 on_read(holder, name)
             return read(holder, name)
 
-        self._hooked[kind] = kind.__dict__.get(_HOOK, ABSENT)
+        own = kind.__dict__.get(_HOOK, ABSENT)
         type.__setattr__(kind, _HOOK, reporting)
+        self._hooked[kind] = own
 
     def unhook(self) -> None:
         while self._hooked:
@@ -223,7 +224,8 @@ class Outside:
             self.adopt(attributes := attributes_of(holder), source.attribute("__dict__"))
             found.append(attributes)
         # A named tuple's fields, and those of a dictionary with `__getattr__`, are its items.
-        is_field = sort is Sort.CONTAINER and not callable(member) and found[0] is ABSENT
+        is_method = callable(lookup_in_class(kind.__mro__, name))
+        is_field = sort is Sort.CONTAINER and not is_method and found[0] is ABSENT
         return [*found, holder] if is_field else found
 
     def _plain(self, holder: Any) -> Any:

@@ -35,7 +35,7 @@ _WRAPPERS: dict[type, tuple[str, ...]] = {
     property: ("fget",),
     functools.cached_property: ("func",),
 }
-_HEAP_TYPE = 1 << 9
+_IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9
 
 
 class Sort(enum.Enum):
@@ -62,7 +62,9 @@ def is_users(value: Any) -> bool:
 def is_python_class(kind: type) -> bool:
     """A class that is written in C keeps state that Python cannot list."""
     file = getattr(sys.modules.get(kind.__module__), "__file__", None) or ".py"
-    return bool(kind.__flags__ & _HEAP_TYPE) and file.endswith((".py", ".pyc"))
+    is_mutable = kind.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE
+    has_layout = bool(kind.__dictoffset__) or "__slots__" in kind.__dict__
+    return is_mutable and has_layout and file.endswith((".py", ".pyc"))
 
 
 def _has_plain_state(base: type) -> bool:
@@ -121,7 +123,7 @@ def attributes_of(value: Any) -> dict[str, Any] | None:
     """Its `__dict__`, fetched without running any of its class's code."""
     try:
         found = object.__getattribute__(value, "__dict__")
-    except AttributeError:
+    except (AttributeError, TypeError):  # A proxy's class may have borrowed another's descriptor.
         return None
     return found if issubclass(type(found), dict) else None
 
