@@ -85,9 +85,7 @@ def test_a_mismatch_is_remembered(monkeypatch, tmp_path):
 
 def test_a_result_that_is_only_rounding_is_no_mismatch(log):  # noqa: F811
     def body(self, x):
-        return (
-            tf.reduce_sum((x + 0.1) @ self.weights) * 3 - tf.reduce_sum(3 * x + 0.3) + x[0, 0] / 1e6
-        )
+        return x @ self.weights - (x - 2**-23)
 
     engine = Drifting()
     program = Program(engine, body=body)

@@ -314,6 +314,14 @@ def test_a_size_that_depends_on_values_is_not_built_in(keras, hook, sizes):
     assert hook.said("it looks at a size that can differ")
 
 
+def test_parts_are_traced_where_the_whole_would_need_a_trace_for_every_size(keras, hook):
+    part = keras.layers.Dense(2, name="part")
+    layer = layer_of(keras, lambda self, x: part(x) / x.shape[0])
+    for rows in range(2, 16):
+        layer(tf.ones((rows, 3)))
+    assert hook.said("part: its eager calls are traced")
+
+
 def test_a_size_that_python_looked_at_gets_a_trace_of_its_own(keras, hook):
     layer = layer_of(keras, lambda self, x: x * (2.0 if x.shape[0] == 3 else 1.0))
     for size in (4, 5, 6, 3):
@@ -376,6 +384,7 @@ def test_an_error_comes_from_an_unused_op_and_between_the_same_writes(keras, hoo
     def call(self, x, at):
         self.before.assign_add(1)
         tf.gather(x, at, axis=1)
+        tf.debugging.assert_less(at, 99)
         self.after.assign_add(1)
         return x @ tf.ones((3, 3))
 

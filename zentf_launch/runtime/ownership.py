@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 _OWN_FOLDER = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 _INSTALLED = re.compile(r".*[/\\](?:site|dist)-packages[/\\](google[/\\]\w+|\w+)")
+_CONVERTED = "__autograph_generated_"
 # A model that runs nothing else only computes. The first three define layers.
 MODELLING = frozenset({"keras", "tf_keras", "transformers"})
 _LIBRARIES = MODELLING | frozenset(
@@ -47,9 +48,12 @@ def package_of_code(code: CodeType, namespace: dict[str, Any]) -> str | None:
         return "python"
     file = code.co_filename
     is_generated = file.startswith("<") and not file.startswith("<frozen")
-    # A Lambda that is loaded from a file runs in one of Keras's modules.
-    if is_generated and (code.co_name.startswith("__") or "__autograph" in file):
+    # A Lambda that is loaded from a file runs in one of Keras's modules, but is still the user's.
+    if _CONVERTED in file or (is_generated and code.co_name.startswith("__")):
         file = namespace.get("__file__") or file
+    # AutoGraph's own module for a conversion only defines functions.
+    if _CONVERTED in file and code.co_name in ("<module>", "outer_factory"):
+        return "tensorflow"
     return package_of(file)
 
 
@@ -89,7 +93,7 @@ def frames(until: FrameType | None = None) -> Iterator[FrameType]:
 def users_line(places: Iterable[tuple[str, int]]) -> str | None:
     """The first of these files and lines that the user can edit: one in no installed package."""
     for file, line in places:
-        if package_of(file) is None and "__autograph_generated_" not in file:
+        if package_of(file) is None and _CONVERTED not in file:
             return f"{file}:{line}"
     return None
 

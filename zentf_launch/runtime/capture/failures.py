@@ -5,6 +5,8 @@ A graph drops what no result needs, and runs independent ops in any order.
 
 from typing import Any
 
+import tensorflow as tf
+
 from .. import compat
 from ..graph import analysis, effects
 from ..graph.analysis import names
@@ -59,4 +61,6 @@ def keep_failures(graph: Any, results: list[Any]) -> None:
     for op in reversed(ops):
         if id(op) in needed:
             needed.update(id(each.op) for each in op.inputs)
-    graph.control_outputs.extend(op for op in fallible if id(op) not in needed)
+    if unused := [op for op in fallible if id(op) not in needed]:
+        with graph.control_dependencies(unused):
+            graph.control_outputs.append(tf.no_op())

@@ -36,6 +36,7 @@ from .shortcuts import collector_paused, only_tracer
 from .trace import Trace
 from .tracing import new_recorder
 
+_FEW_SIZES = 3
 _ADDRESSES = re.compile(r"0x\w{6,}|\d{8,}")
 
 
@@ -95,8 +96,13 @@ class CaptureTarget:
         # any, a call of other sizes waits for a whole trace, and its layers are not traced singly.
         self._traced_sizes: list[Pattern] = []
         self._has_run = False
+        # The sizes that have come since a trace for open sizes was refused.
+        self._exact_sizes: set[Sizes] | None = None
 
     def _eager(self, call: Call) -> tuple[Any]:
+        if self._is_hopeful and self._exact_sizes is not None:
+            self._exact_sizes.add(call.sizes)
+            self._is_hopeful = len(self._exact_sizes) <= _FEW_SIZES
         traced = self._traced_sizes
         is_next = bool(traced) and not any(fits(call.sizes, each) for each in traced)
         return (self._capture.run_eagerly(call, holds_parts_back=self._is_hopeful or is_next),)
@@ -270,7 +276,8 @@ class CaptureTarget:
 
     def announce(self, verdict: Verdict) -> None:
         _, outcome, why = verdict[:3]
-        # After open sizes have been refused, exact ones are next.
+        # After open sizes have been refused, exact ones are next, unless too many sizes come.
+        self._exact_sizes = self._exact_sizes or set()
         self._is_hopeful &= outcome == "refused" and not is_exact(verdict.variant.sizes)
         traced = [*self._traced_sizes, verdict.variant.sizes]
         self._traced_sizes = traced if outcome == "kept" and not is_exact(traced[-1]) else []

@@ -15,6 +15,7 @@ import operator
 import sys
 import threading
 import warnings
+import weakref
 from collections.abc import Callable, Iterator
 from types import CodeType, FunctionType
 from typing import Any
@@ -109,7 +110,9 @@ def _with_listener(code: CodeType) -> CodeType:
     def replaced(constant: Any) -> Any:
         if isinstance(constant, CodeType):
             return _with_listener(constant)
-        return listening if type(constant) is str and constant == PLACEHOLDER else constant
+        # The collector cannot see into code, so a strong reference would outlast Python's exit.
+        is_placeholder = type(constant) is str and constant == PLACEHOLDER
+        return weakref.ref(listening) if is_placeholder else constant
 
     return code.replace(co_consts=tuple(map(replaced, code.co_consts)))
 

@@ -14,7 +14,7 @@ from typing import Any
 PLACEHOLDER = "<the recorder of zentf-launch>"
 # These do nothing by themselves that the recorder must hear of.
 _PASSIVE = (
-    *(ast.Module, ast.Expr, ast.Pass, ast.Break, ast.Continue, ast.Raise, ast.Delete),
+    *(ast.Module, ast.Pass, ast.Break, ast.Continue, ast.Raise, ast.Delete),
     *(ast.Constant, ast.Tuple, ast.Slice, ast.NamedExpr, ast.arguments, ast.expr_context),
     *(ast.operator, ast.boolop, ast.unaryop, ast.cmpop),
 )
@@ -22,7 +22,8 @@ _PASSIVE = (
 
 def _tell(method: str, near: Any, *arguments: Any) -> Any:
     """The expression `R.method(*arguments)`. Arguments that are not syntax become constants."""
-    recorder = ast.Attribute(ast.Constant(PLACEHOLDER), "recorder", ast.Load())
+    listening = ast.Call(ast.Attribute(ast.Constant(PLACEHOLDER), "__call__", ast.Load()), [], [])
+    recorder = ast.Attribute(listening, "recorder", ast.Load())
     given = [x if isinstance(x, ast.expr) else ast.Constant(x) for x in arguments]
     call = ast.Call(ast.Attribute(recorder, method, ast.Load()), given, [])
     return ast.copy_location(call, near)
@@ -114,6 +115,12 @@ class Instrumenter(ast.NodeTransformer):
     def visit_Starred(self, node: ast.Starred) -> Any:
         is_read = isinstance(node.ctx, ast.Load)
         node.value = self._iterated(node.value) if is_read else self.visit(node.value)
+        return node
+
+    def visit_Expr(self, node: ast.Expr) -> Any:
+        """A result that is dropped may differ in a trace, as an assertion's op does from None."""
+        is_call, node.value = isinstance(node.value, ast.Call), self.visit(node.value)
+        node.value = node.value.args[0] if is_call else node.value  # type: ignore[attr-defined]
         return node
 
     def visit_Call(self, node: ast.Call) -> Any:
