@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import tensorflow as tf
 from support import run
 from test_selection import Fake, Program, X, log, texts  # noqa: F401
 

@@ -20,7 +20,7 @@ def assert_conforms(*command, **env):
 CONFORMANCE = sys.executable, PROGRAMS / "conformance"
 
 
-@pytest.mark.parametrize("part", ["ops", "graphs", "sizes", "sums"])
+@pytest.mark.parametrize("part", ["ops", "graphs", "sizes", "sums", "tails"])
 @pytest.mark.parametrize("engine", [row.name for row in ENGINES])
 def test_an_engine_gives_tensorflows_answers(engine, part):
     assert_conforms(*CONFORMANCE, engine, part, TF_ENABLE_ONEDNN_OPTS="0")

@@ -5,15 +5,15 @@ import json
 import pytest
 from support import run
 
-from zentf_launch.store import Entry, Store
+from zentf_launch.store import Entry, Store, digest
 
 PROGRAM = """
-import sys, tensorflow as tf
+import sys, tensorflow as tf; from pathlib import Path
 from tensorflow.python.autograph.impl.api import PyToTF
 converted, convert = [], PyToTF.transform_ast
 PyToTF.transform_ast = lambda *args: converted.append(args[2].info.name) or convert(*args)
-if "clash" in sys.argv:
-    retval_ = 100
+if "clash" in sys.argv: retval_ = 100
+if "edit" in sys.argv: Path(__file__).write_text(Path(__file__).read_text().replace(*sys.argv[2:]))
 def scaled(factor):
     return lambda x, by=factor: x * by + globals().get("retval_", 0)
 def collatz(n):
@@ -37,9 +37,13 @@ print(len(converted))
 
 @pytest.fixture
 def job(tmp_path):
-    def job(*args, step=1, cache=tmp_path / "store"):
-        (script := tmp_path / "job.py").write_text(PROGRAM.replace("STEP", str(step)))
-        answer, error, count = run("zentf-run", "--cache", cache, script, *args).stdout.splitlines()
+    """By default the program is a file of an installed package."""
+
+    def job(*args, step=1, folder="site-packages/models"):
+        (script := tmp_path / folder / "job.py").parent.mkdir(parents=True, exist_ok=True)
+        script.write_text(PROGRAM.replace("STEP", str(step)))
+        done = run("zentf-run", "--cache", tmp_path / "store", script, *args)
+        answer, error, count = done.stdout.splitlines()
         return int(answer), error, int(count)
 
     return job
@@ -52,6 +56,22 @@ def test_a_second_run_converts_nothing_until_the_source_or_its_names_change(job)
     assert job() == (555, error, 0)
     assert job("clash") == (755, error, 3)
     assert job(step=2) == (1110, error, 3)
+
+
+def test_an_edit_during_a_run_does_not_reach_later_runs(job):
+    job("edit", "steps += 1", "steps += 3")
+    assert job()[0] == 555
+    assert job(step=3)[0] == 1665
+
+
+def test_none_of_the_users_code_is_stored_and_what_was_is_removed(job, tmp_path):
+    store = tmp_path / "store"
+    Store(str(store)).put("verdicts", "other", Entry({}, 1))
+    (older := store / "conversions" / digest("job.py") / "entry.zentf").parent.mkdir(parents=True)
+    older.write_text("collatz")
+    answer, _, count = job(folder="project")
+    assert (answer, count) == (555, 3)
+    assert not any(b"collatz" in each.read_bytes() for each in store.rglob("*.zentf"))
 
 
 def test_nonsense_and_a_folder_that_others_can_write_give_a_cold_run(job, tmp_path):

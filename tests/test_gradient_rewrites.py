@@ -112,6 +112,9 @@ def test_the_first_of_equal_maxima_gets_the_gradient(size, window, stride, paddi
     assert ("_MklNativeMaxPoolGrad" in ops) == fits
     assert_same(original, ours, [x])
     assert_same(*rewritten(step, spec(x, [0]))[:2], [x[:0]])
+    with_nans = [tf.where(noise(*x.shape) > 1, float("nan"), x)]
+    for found, wanted in zip(ours(with_nans), original(with_nans), strict=True):
+        np.testing.assert_allclose(found, wanted, atol=1e-5)
 
 
 @needs_onednn

@@ -6,7 +6,7 @@ import re
 import warnings
 
 import pytest
-from support import PROGRAMS, REPOSITORY, run
+from support import REPOSITORY, run
 
 from zentf_launch.planning.stack import release
 
@@ -66,17 +66,6 @@ def test_what_openvino_alone_offers(name, flags):
 @pytest.mark.parametrize("name", ["functions", "training"])
 def test_compiled(name):
     assert passes(name, "--jit", "on", "--engine", "tensorflow", KERAS_PACKAGES=" ".join(PACKAGES))
-
-
-@pytest.mark.parametrize(
-    ("engine", "how", "status"), [("--jit=off", "exit", 7), ("--engine=tensorflow", "ctrl-c", -2)]
-)
-def test_a_program_ends_without_waiting_for_a_build(tmp_path, engine, how, status):
-    program = PROGRAMS / "ends_in_a_build.py"
-    done = run("zentf-run", engine, program, how, tmp_path / "unclosed", status=None)
-    assert done.returncode == status, done.stderr
-    assert sorted(done.stdout.splitlines()) == ["from C", "left while building"]
-    assert (tmp_path / "unclosed").read_text() == "kept"
 
 
 DETERMINISTIC = """

@@ -1,4 +1,3 @@
-import json
 import os
 import pty
 import signal
@@ -7,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import BIN, PROGRAMS, eventually, is_gone, needs_two_cores, permitted, run
+from support import BIN, eventually, is_gone, needs_two_cores, permitted, run
 
 TWO = ("zentf-run", "-qq", "--instances", "2", "--grace", "1")
 AS_INIT = ("unshare", "--pid", "--fork", "--mount-proc", "--kill-child")
@@ -142,38 +141,3 @@ def test_a_real_quota(one_cpu_cgroup):
         "TF_NUM_INTRAOP_THREADS",
     )
     assert shown.stdout == "1\n"
-
-
-@pytest.mark.parametrize("starter", ["instances", "mpirun"])
-def test_two_workers_train_one_model(tmp_path, starter):
-    permitted("unshare", "--net", "ip", "link", "set", "lo", "up")
-    command = [BIN / "zentf-run", "--instances", "2"]
-    if starter == "mpirun":
-        permitted("mpirun", "--version")
-        command = [
-            "mpirun",
-            "--allow-run-as-root",
-            "--oversubscribe",
-            "--bind-to",
-            "none",
-            "-n",
-            "2",
-            command[0],
-        ]
-    run(
-        "unshare",
-        "--net",
-        "sh",
-        "-c",
-        'ip link set lo up && exec "$@"',
-        "sh",
-        *command,
-        "--cluster",
-        PROGRAMS / "two_workers.py",
-        tmp_path,
-    )
-    first, second = (json.loads((tmp_path / f"{index}.json").read_text()) for index in (0, 1))
-    assert first["weights"] == second["weights"] == pytest.approx([1, -2, 3], abs=0.01)
-    # The docs warn of this: the server listens on every interface, whatever TF_CONFIG says.
-    assert set(first["listens"]) <= {"::", "0.0.0.0"}
-    assert first["listens"]

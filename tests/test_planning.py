@@ -33,10 +33,9 @@ def test_auto_backend(cpu, stack, backend):
     plan = plan_for(machine(cpu), stack)
     found = plan.instances[0].env
     assert (plan.backend, plan.warnings) == (backend, ())
-    assert (found["TF_ENABLE_ZENDNN_OPTS"], found["TF_ENABLE_ONEDNN_OPTS"]) == (
-        str(int(backend == "zentf")),
-        str(int(backend == "onednn")),
-    )
+    # The hook turns the plugin on, so that a child without the hook does not inherit it.
+    assert found.get("TF_ENABLE_ZENDNN_OPTS") == (None if backend == "zentf" else "0")
+    assert found["TF_ENABLE_ONEDNN_OPTS"] == str(int(backend == "onednn"))
     assert all(plan.reasons[name] for name in found)
 
 

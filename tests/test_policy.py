@@ -17,7 +17,7 @@ from zentf_launch.runtime.selection.policy import Build, Outlook
 from zentf_launch.runtime.selection.verdicts import History
 
 pytestmark = pytest.mark.xdist_group("tensorflow")
-COMPILE = Plan("compiler", FP32, 3.0, 0.6, 0.45, takes_open_sizes=False, can_yield=True)
+COMPILE = Plan("compiler", FP32, 3.0, 0.6, 0.45, takes_open_sizes=False, holds_up_exit=True)
 
 
 def first_build(plan, call_seconds=0.01, **outlook):
@@ -36,26 +36,19 @@ def test_five_calls_never_wait_for_a_trace(call_seconds, layers):
     assert first_build(policy.trace_of(layers), call_seconds)[1] >= 5
 
 
-def test_on_a_guess_a_long_compile_yields_or_risks_a_twenty_fifth():
-    build, _, early = first_build(COMPILE, can_yield=True)
-    assert build.yields
-    build, _, late = first_build(COMPILE)
-    assert not build.yields
-    assert early < 6 < 3.0 * 0.6 * 25 <= late + 0.01
+def test_on_a_guess_a_long_compile_waits_for_the_exit_that_it_could_hold_up():
+    assert first_build(COMPILE)[2] > 2 * first_build(COMPILE._replace(holds_up_exit=False))[2]
 
 
-def test_a_compile_that_yields_waits_longer_beside_a_program_that_leaves_no_core_idle():
-    def wait(call_seconds=0.01, **outlook):
-        return first_build(COMPILE, call_seconds, can_yield=True, **outlook)[2]
+def test_a_compile_waits_longer_beside_a_program_that_leaves_no_core_idle():
+    def wait(**outlook):
+        return first_build(COMPILE, **outlook)[2]
 
-    assert wait(busy_cores=1) == wait(busy_cores=3, threads=8) < 6
-    assert wait(call_seconds=1) > 50
-    assert 15 < wait(busy_cores=2) < first_build(COMPILE)[2]
+    assert wait(busy_cores=1) == wait(busy_cores=3, threads=8) < wait(busy_cores=2)
 
 
-def test_a_loop_that_is_known_to_be_long_pays_for_a_compile_at_full_speed():
-    build, calls, _ = first_build(COMPILE, can_yield=True, horizon=30)
-    assert (build.yields, calls) == (False, 5)
+def test_a_loop_that_is_known_to_be_long_pays_for_a_compile_at_once():
+    assert first_build(COMPILE, horizon=30)[1] == 5
 
 
 def test_more_cores_make_a_build_cheaper():

@@ -34,27 +34,6 @@ def test_hot_functions_are_tried_under_xla_unless_the_user_refuses():
     assert "times the speed of" in run("zentf-run", "-v", PROGRAMS / "hot_loops.py").stderr
 
 
-def test_an_iterator_is_freed_on_another_thread_only_where_that_cannot_be_seen(tmp_path):
-    runs = []
-    for command in (sys.executable, "zentf-run"):
-        (folder := tmp_path / str(len(runs))).mkdir()
-        runs.append(run(command, PROGRAMS / "iterators.py", folder, status=3))
-        assert b"unflushed" in next(folder.glob("log/*")).read_bytes()
-    assert runs[0].stdout == runs[1].stdout
-    assert "freed on another thread: 1" in runs[1].stderr
-
-
-def test_a_summary_that_was_never_flushed_is_written_at_exit(tmp_path):
-    code = """
-import sys, tensorflow as tf
-tf.summary.create_file_writer(sys.argv[1] + "/closed").close()
-tf.summary.create_file_writer(sys.argv[1] + "/open").set_as_default()
-tf.summary.write("unflushed", 1.0, step=0)
-"""
-    run("zentf-run", "-c", code, tmp_path)
-    assert b"unflushed" in next(tmp_path.glob("open/*")).read_bytes()
-
-
 def test_the_hook_reaches_a_child_process():
     child = "import sys, tensorflow; print('_zentf_launch.runtime.hooks.functions' in sys.modules)"
     assert run("zentf-run", "sh", "-c", '"$0" -c "$1"', sys.executable, child).stdout == "True\n"
@@ -171,11 +150,37 @@ def test_what_zentf_gets_wrong_goes_to_tensorflow(plugin_python):
     done = run("zentf-run", *options, PROGRAMS / "plugin_corners.py")
     assert done.stdout == "[] True\n"
     assert "zentf-run: warning" not in done.stderr
-    unhooked = run("zentf-run", *options, "-E", PROGRAMS / "plugin_corners.py", status=None)
+    switch = {"TF_ENABLE_ZENDNN_OPTS": "1", "TF_ENABLE_ONEDNN_OPTS": "0"}
+    unhooked = run(plugin_python, PROGRAMS / "plugin_corners.py", env=switch, status=None)
     assert unhooked.returncode != 0
-    assert re.search(r"_Zen\w+|zendnn|Fusion is not implemented", unhooked.stderr), unhooked.stderr[
-        -2000:
-    ]
+    upstream_error = r"_Zen\w+|zendnn|Fusion is not implemented"
+    assert re.search(upstream_error, unhooked.stderr), unhooked.stderr[-2000:]
+
+
+LEAKY_CONVOLUTION = """
+import os, subprocess, sys, numpy as np, tensorflow as tf
+random = np.random.default_rng(0)
+image, kernel, bias = (random.normal(size=x).astype("f") for x in ((4, 9, 9, 3), (3, 3, 3, 8), 8))
+
+def layer(x):
+    return 2 * tf.nn.leaky_relu(tf.nn.bias_add(tf.nn.conv2d(x, kernel, 1, "SAME"), bias), 0.3)
+
+with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+    session.run(tf.constant(1))
+    x = tf.compat.v1.placeholder(tf.float32, image.shape)
+    added_later = session.run(layer(x), {x: image})
+results = added_later, tf.function(layer)(image)
+print(*(np.allclose(each, layer(image), atol=1e-4) for each in results), flush=True)
+if "parent" in sys.argv:
+    subprocess.run([sys.executable, __file__], env=os.environ | {"PYTHONPATH": "src"})
+    subprocess.run([sys.executable, "-I", __file__])
+"""
+
+
+def test_zentf_is_on_only_where_its_workarounds_are(plugin_python, tmp_path):
+    (program := tmp_path / "job.py").write_text(LEAKY_CONVOLUTION)
+    done = run("zentf-run", "--python", plugin_python, "--backend", "zentf", program, "parent")
+    assert done.stdout == "True True\n" * 3
 
 
 SERVED = """

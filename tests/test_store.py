@@ -183,7 +183,7 @@ early = Cycle("early")
 def start():
     local = Cycle("local")
     import keras
-    # A frozen module now leads to these globals, and to the helper's.
+    # Keras now leads to these globals, and to the helper's.
     keras.utils.get_custom_objects().update(start=start, write=helper.write)
 
 start()
@@ -191,7 +191,6 @@ gc.collect()
 del early
 gc.collect()
 print(gc.isenabled(), gc.get_threshold(), gc.get_freeze_count())
-print(len(gc.get_objects()) < 200_000, file=sys.stderr)
 unclosed, last = open("main.txt", "w"), Cycle("last")
 unclosed.write("kept")
 helper.write()
@@ -199,7 +198,7 @@ atexit.register(print, "at exit")
 """
 
 
-def test_the_import_is_frozen_and_the_programs_own_objects_are_not(tmp_path):
+def test_the_collector_is_as_it_was_after_the_import(tmp_path):
     (tmp_path / "main.py").write_text(STARTUP)
     helper = "file = open('helper.txt', 'w')\ndef write(): file.write('kept')"
     (tmp_path / "helper.py").write_text(helper)
@@ -207,7 +206,6 @@ def test_the_import_is_frozen_and_the_programs_own_objects_are_not(tmp_path):
     assert [(tmp_path / name).read_text() for name in ("main.txt", "helper.txt")] == ["kept"] * 2
     plain = run(sys.executable, "main.py", cwd=tmp_path)
     assert (ours.stdout, "freed early" in ours.stdout) == (plain.stdout, True)
-    assert [done.stderr.split()[-1] for done in (ours, plain)] == ["True", "False"]
 
 
 def test_a_program_that_pauses_the_collector_keeps_it_paused():

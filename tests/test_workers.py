@@ -258,3 +258,22 @@ def test_old_glibc_accepts_the_threshold():
 def test_one_inter_op_thread_gets_a_warning():
     for plan in (plan_for(inter_op=1), plan_for(environ={"TF_NUM_INTEROP_THREADS": "1"})):
         assert ["py_function" in warning for warning in plan.warnings] == [True]
+
+
+def test_a_child_forked_after_openvino_ran_goes_through_pythons_exit(tmp_path):
+    code = """
+import os, signal, sys, tensorflow as tf
+weights = tf.Variable(tf.eye(2048))
+function = tf.function(lambda x: tf.tanh(x @ weights))
+for _ in range(20):
+    function(tf.ones((8, 2048)))
+if not (child := os.fork()):
+    signal.alarm(60)
+    unclosed = open("unclosed", "w")
+    unclosed.write("kept")
+    sys.exit(7)
+print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), open("unclosed").read())
+print("openvino" in open("/proc/self/maps").read())
+"""
+    done = run("zentf-run", "--engine", "openvino", "--jit", "off", "-c", code, cwd=tmp_path)
+    assert done.stdout == "7 kept\nTrue\n"

@@ -21,8 +21,9 @@ def definer(kind: type, name: str) -> type:
 
 
 def _current(owner: Any, name: str) -> Any:
-    """A class may lack a special method. Any other name that is missing means another release."""
-    return getattr(owner, name, None) if name == "__getstate__" else getattr(owner, name)
+    """A class may lack these special methods. Any other that is missing means another release."""
+    is_optional = name in ("__getstate__", "__del__")
+    return getattr(owner, name, None) if is_optional else getattr(owner, name)
 
 
 class Applied(NamedTuple):

@@ -26,6 +26,10 @@ _SECONDS_BETWEEN_TASKS, _MOST_WAITS = 0.01, 20
 _ATTRIBUTE = "zentf_environ"
 # A pool whose insides are not as expected runs its workers as plain Python would.
 _MISFITS = OSError, AttributeError, LookupError, TypeError, ValueError
+_STARTERS = (
+    *("multiprocessing.pool", "concurrent.futures.process", "uvicorn."),
+    *("loky.process_executor", "joblib.externals.loky.process_executor"),
+)
 _starting = threading.local()
 _settled: set[int] = set()
 
@@ -71,7 +75,10 @@ def _for_workers_of(executor: Any) -> dict[str, str]:
 def _for_child(frame: FrameType | None) -> dict[str, str]:
     """From the code that starts a process. None of these pools tells its workers."""
     while frame:
-        module, starter = frame.f_globals.get("__name__", ""), frame.f_locals.get("self")
+        # Reading a frame's locals keeps them alive, so none but a pool's own are read.
+        if not (module := frame.f_globals.get("__name__", "")).startswith(_STARTERS):
+            break
+        starter = frame.f_locals.get("self")
         if module == "multiprocessing.pool":
             return _shares(int(frame.f_locals.get("processes") or 1))
         if module == "concurrent.futures.process":
@@ -98,7 +105,7 @@ def _sharing_start(original: Callable[[Any], None]) -> Callable[[Any], None]:
         # loky starts its workers with these, and they may hold the user's own wishes.
         if isinstance(theirs := vars(self).get("env"), dict):
             self.env, shares = _with_shares(theirs, shares), {}
-        _starting.shares = vars(self)[_ATTRIBUTE] = shares
+        _starting.shares = shares
         try:
             original(self)
         finally:
@@ -127,6 +134,11 @@ def _before(step: Callable[..., object]) -> Callable[[Callable[..., Any]], Calla
 
 def _apply(given: Mapping[str, Any]) -> None:
     os.environ.update(given.get(_ATTRIBUTE, {}))
+
+
+def _apply_in_fork(*unused: Any) -> None:
+    """A forked child goes on in the thread that was starting it."""
+    os.environ.update(getattr(_starting, "shares", {}))
 
 
 def _preparing(original: Callable[..., dict[str, Any]]) -> Callable[..., dict[str, Any]]:
@@ -193,7 +205,7 @@ def _set_up_gunicorn(arbiter: Any, app: Any) -> None:
 _PATCHES: dict[str, Callable[[Any], list[Patch]]] = {
     "multiprocessing.process": lambda module: [
         Patch(module.BaseProcess, "start", _sharing_start),
-        Patch(module.BaseProcess, "_bootstrap", _before(lambda process, *_: _apply(vars(process)))),
+        Patch(module.BaseProcess, "_bootstrap", _before(_apply_in_fork)),
     ],
     "multiprocessing.spawn": lambda module: [
         Patch(module, "get_preparation_data", _preparing),

@@ -17,6 +17,8 @@ _MAGIC = b"zentf-launch-store"
 # Every file of ours has one of these endings, so a folder that holds other files is safe to name.
 _ENTRY, _LOCK, _UNFINISHED = ".zentf", ".zentf-lock", ".zentf-new"
 KINDS = ("verdicts", "calibrations", "conversions", "tables")
+# Begins the subject of each conversion. Those without it may hold the user's code, and are removed.
+OF_A_PACKAGE = "package-"
 # What a small file takes on disk.
 _BLOCK = 4096
 
@@ -28,18 +30,20 @@ class Entry(NamedTuple):
     value: Any
 
 
-def default_folder(environ: Mapping[str, str]) -> str:
-    folder = environ.get("XDG_CACHE_HOME", "")
+def users_folder(environ: Mapping[str, str], variable: str, within_home: str) -> str | None:
+    """Ours under the XDG folder that `variable` names, or else under the home, if there is one."""
+    folder = environ.get(variable, "")
     if not os.path.isabs(folder):
-        folder = os.path.join(environ.get("HOME") or os.path.expanduser("~"), ".cache")
-    return os.path.join(folder, "zentf-launch")
+        home = environ.get("USERPROFILE" if os.name == "nt" else "HOME", "")
+        folder = os.path.join(home, within_home)
+    return os.path.join(folder, "zentf-launch") if os.path.isabs(folder) else None
 
 
 def folder_for(option: str | None, environ: Mapping[str, str]) -> str | None:
     """From `--cache`. Absolute, as the program may change folder."""
-    if option and option.strip().lower() == OFF:
-        return None
-    return os.path.abspath(os.path.expanduser(option) if option else default_folder(environ))
+    if not option:
+        return users_folder(environ, "XDG_CACHE_HOME", ".cache")
+    return None if option.strip().lower() == OFF else os.path.abspath(os.path.expanduser(option))
 
 
 def digest(data: str | bytes) -> str:
@@ -183,6 +187,9 @@ class Store:
 
     def _evict(self) -> None:
         """The least recently used go first."""
+        for path, _ in list(self.files("conversions")):
+            if not os.path.basename(os.path.dirname(path)).startswith(OF_A_PACKAGE):
+                self._remove(path)
         files = [each for kind in KINDS for each in self.files(kind)]
         room = self._most_bytes
         for path, status in sorted(files, key=lambda each: -each[1].st_mtime):

@@ -104,6 +104,20 @@ def test_a_nan_goes_to_tensorflow_and_is_never_calibrated_on(hook):
         np.testing.assert_allclose(found, network.function(bad), atol=1e-5)
 
 
+def test_large_channels_do_not_hide_the_error_of_small_ones(hook):
+    """The first features have one large channel, which costs the others most of their bits."""
+    uneven = np.float32([300, 1, 1, 1, 1, 1, 1, 1])
+    network = Network(between=lambda at, x: x * uneven if at == 1 else x)
+    network.kernels[1].assign(network.kernels[1] / uneven[:, None])
+    boxes_and_scores = tf.function(lambda x: tf.concat([1000 + x, network.eager(x)], -1))
+    until(lambda: hook.in_int8 > 30 or hook.said("tolerance"), boxes_and_scores, images())
+    errors = [
+        error(boxes_and_scores(x)[..., 8:], network.eager(x))
+        for x in itertools.islice(images(), 20)
+    ]
+    assert max(errors) < TOLERANCE
+
+
 def test_new_weights_drop_the_build(hook):
     network = Network()
     in_int8(hook, network, images())

@@ -1,6 +1,6 @@
 """Calls a function and a model until each has settled, and prints what the runtime did.
 
-A race is decided by the clock, so its outcome is fixed here: XLA wins, and OpenVINO loses.
+A race is decided by the clock, so its outcome is fixed here: OpenVINO alone loses.
 """
 
 import argparse
@@ -42,7 +42,7 @@ def fixed(self, trial, race, wins):
     found["races"] += (
         trial.build.variant.engine in ("openvino", "xla") and self._target.name == "step"
     )
-    race._ratios[:] = [0.5 if (wins := trial.build.variant.engine == "xla") else 2] * 2
+    race._ratios[:] = [0.5 if (wins := trial.build.variant.engine != "openvino") else 2] * 2
     judge(self, trial, race, wins)
 
 

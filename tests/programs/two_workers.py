@@ -1,11 +1,12 @@
 """Each worker sees only some of the features, so only together do they learn all three weights."""
 
 import json
+import os
+import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
-import psutil
 import tensorflow as tf
 
 strategy = tf.distribute.MultiWorkerMirroredStrategy()
@@ -28,7 +29,22 @@ def step():
 train = tf.function(lambda: strategy.run(step))
 for _ in range(60):
     train()
-listens = [each.laddr.ip for each in psutil.Process().net_connections() if each.status == "LISTEN"]
-Path(sys.argv[1], f"{index}.json").write_text(
-    json.dumps({"weights": weights.numpy().ravel().tolist(), "listens": listens})
-)
+port = json.loads(os.environ["TF_CONFIG"])["cluster"]["worker"][0].rpartition(":")[2]
+
+
+def answers_on(address):
+    """The first worker's other addresses are tried from the namespace next to its own."""
+    place = [] if address == "127.0.0.1" else ["ip", "netns", "exec", "other"]
+    connect = f"import socket; socket.create_connection(({address!r}, {port}), 2)"
+    done = subprocess.run([*place, sys.executable, "-I", "-c", connect], capture_output=True)
+    return not done.returncode
+
+
+addresses = () if index else ("127.0.0.1", "10.9.1.1", "10.9.2.1")
+found = {
+    "weights": weights.numpy().ravel().tolist(),
+    "answers on": [*filter(answers_on, addresses)],
+}
+Path(sys.argv[1], f"{index}.json").write_text(json.dumps(found))
+# The other worker must not leave before this one has finished.
+train()

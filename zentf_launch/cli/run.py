@@ -9,6 +9,7 @@ from .. import __version__, api
 from ..errors import LaunchError
 from ..launching.launch import launch
 from ..machine.probing import environment_at_start
+from ..planning.backend import with_plugin_for_all
 from ..planning.request import Request
 from ..table.parameters import listing
 from . import options
@@ -39,6 +40,8 @@ def _run(argv: list[str]) -> int:
     if runs and not words:
         raise LaunchError("name a program, as in zentf-run train.py; --help lists the options")
     plan = api.plan(words, request)
+    if print_env and values.get("language") == "python":
+        plan = with_plugin_for_all(plan)
     if request.quiet < 2:
         for warning in plan.warnings:
             say(COMMAND, f"warning: {warning}")

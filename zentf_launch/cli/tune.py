@@ -143,6 +143,8 @@ def _conclude(
 def _tune(argv: list[str]) -> int:
     args = _arguments(argv)
     case, table = _case(args), args.table or user_table(os.environ)
+    if not table:
+        raise LaunchError("there is no home folder to keep the result in; pass --table FILE")
     check_storable(table)
     field = arguments.field_for(
         Request(python=args.python, precision=args.precision), needs_tensorflow=not case.script

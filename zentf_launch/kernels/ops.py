@@ -33,7 +33,8 @@ def _dispatcher() -> Dispatcher:
 
     launched = json.loads(os.environ.get("ZENTF_LAUNCH_RUNTIME", "{}"))
     engine = "onednn" if _pywrap_util_port.IsMklEnabled() else "eigen"
-    if os.environ.get("TF_ENABLE_ZENDNN_OPTS", "").lower() in ("1", "true"):
+    switch = os.environ.get("TF_ENABLE_ZENDNN_OPTS")
+    if launched.get("plugin_wanted") if switch is None else switch.lower() in ("1", "true"):
         engine = "zentf"
     return Dispatcher(engine, [*launched.get("rules", []), *built_in_rules()])
 

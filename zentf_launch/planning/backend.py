@@ -6,6 +6,7 @@ from ..engine_table import ENGINES, choosable
 from ..errors import LaunchError
 from ..machine import Machine
 from . import faults
+from .plans import Plan
 from .request import Request
 from .settings import Settings, is_true
 from .stack import Stack
@@ -78,6 +79,26 @@ def choose_backend(machine: Machine, stack: Stack, request: Request, settings: S
     return stock
 
 
+def without_plugin(backend: Choice, machine: Machine, stack: Stack, settings: Settings) -> Choice:
+    """For a Python program that loads no hook, and so none of the plugin's workarounds."""
+    return _stock_backend(machine, stack, settings) if backend.value == "zentf" else backend
+
+
+def with_plugin_for_all(plan: Plan) -> Plan:
+    """For the drop-in script, which like AMD's turns zentf on for whatever the shell starts."""
+    if plan.backend != "zentf":
+        return plan
+    instances = tuple(
+        each._replace(
+            env=each.env | {"TF_ENABLE_ZENDNN_OPTS": "1"},
+            unset=tuple(name for name in each.unset if name != "TF_ENABLE_ZENDNN_OPTS"),
+        )
+        for each in plan.instances
+    )
+    warnings = (*plan.warnings, faults.OF_THE_PLUGIN_ALONE)
+    return plan._replace(instances=instances, warnings=warnings)
+
+
 def tuned_backend(
     name: str, origin: str, machine: Machine, stack: Stack, request: Request, settings: Settings
 ) -> Choice | None:
@@ -124,15 +145,6 @@ def with_int8_checked(precision: Choice, request: Request, stack: Stack) -> Choi
     return precision
 
 
-def amp_route(machine: Machine, backend: str) -> str:
-    """Whose graph pass can make AMP without the hook, which has a safer one of its own."""
-    cpu = machine.cpu
-    capable = "avx512_core" in cpu.levels
-    if backend == "zentf" and capable:
-        return "plugin"
-    return "tensorflow" if backend == "onednn" and (capable or cpu.fast_bf16) else "casts"
-
-
 def check_engine(request: Request, stack: Stack) -> None:
     for row in choosable():
         if request.engine == row.name and row.name not in stack.engines():
@@ -147,6 +159,10 @@ def set_backend(
 ) -> None:
     for name, variable in (("zentf", "TF_ENABLE_ZENDNN_OPTS"), ("onednn", "TF_ENABLE_ONEDNN_OPTS")):
         on, theirs = backend.value == name, settings.inherited(variable)
+        if on and hooked and name == "zentf":
+            reason = "the hook turns the plugin on, so that no child has it without its workarounds"
+            settings.force(variable, None, f"backend zentf: {backend.reason}; {reason}")
+            continue
         if theirs and is_true(theirs) == on:
             settings.offer(variable, theirs, "")
             continue

@@ -11,6 +11,13 @@ _SUPPORTED = (
     ((5, 0, 1), (2, 16), (2, 18)),
     ((4,), (2, 16), (2, 17)),
 )
+# zentf 2.21.0.0 has no variable that turns off any of its fusions.
+OF_THE_PLUGIN_ALONE = (
+    "a program that does not load the hook gets zentf's own faults: wrong answers from a "
+    "convolution followed by LeakyRelu, and failures with Tanh or ELU after a convolution, "
+    "broadcasting matmuls, grouped convolutions and Conv3D; check such a model against "
+    "--backend onednn"
+)
 
 
 def pip(stack: Stack, *words: str) -> str:

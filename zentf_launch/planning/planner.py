@@ -17,6 +17,7 @@ from .backend import (
     set_backend,
     tuned_backend,
     with_int8_checked,
+    without_plugin,
 )
 from .hook import report_path, set_hook
 from .placement import Share, place
@@ -65,6 +66,8 @@ class _Planner:
         )
         self.backend = choose_backend(machine, stack, request, settings)
         self.tuned = self._look_up(table, settings)
+        if program.hook_blocked_by and request.language == "python":
+            self.backend = without_plugin(self.backend, machine, stack, settings)
         self.warnings = [*machine.warnings, *self.backend.warnings, *self.precision.warnings]
         if request.language == "python":
             self.warnings += faults.stack_warnings(stack)
@@ -105,6 +108,8 @@ class _Planner:
         variant = request.matmul or tuned.value("matmul")
         everywhere: list[Any] = [[{}, variant]] if variant else []
         return {
+            "plugin_wanted": self.backend.value == "zentf",
+            "confines_cluster": bool(request.cluster or request.hosts),
             "plugin_required": request.backend == "zentf",
             "amp": ("force" if request.force_amp else "auto") if amp else None,
             "int8_tolerance": (request.int8_tolerance or INT8_TOLERANCE) if int8 else None,
@@ -157,11 +162,15 @@ class _Planner:
         set_allocator(settings, self.machine, self.stack, request, tuned.get("allocator"))
         if request.language == "python":
             set_hook(settings, self._hook_options())
-        if self.program.hook_blocked_by:
+        if self.program.hook_blocked_by and request.language == "python":
+            is_cluster = request.cluster or request.hosts
+            listens = ", and the cluster listens on every interface" if is_cluster else ""
             settings.warnings.append(
-                f"python {self.program.hook_blocked_by} loads no hook, so kernels, AMP and the "
-                "workarounds for zentf are off; drop that option"
+                f"python {self.program.hook_blocked_by} loads no hook, so kernels, AMP and zentf "
+                f"are off{listens}; drop that option"
             )
+        elif zentf and not hooked:
+            settings.warnings.append(faults.OF_THE_PLUGIN_ALONE)
         return settings
 
     def _cluster(self, count: int) -> list[str]:

@@ -43,6 +43,8 @@ _NAMES = {
     "pause_tapes": _TF + "pywrap_tfe:TFE_Py_TapeSetStopOnThread",
     "tape_gradients": _TF + "eager.imperative_grad:imperative_grad",
     "is_variable": _TF + "ops.resource_variable_ops:is_resource_variable",
+    "new_executor": _TF + "eager.executor:new_executor",
+    "error_with_code": _TF + "framework.errors_impl:exception_type_from_error_code",
     "uid": _TF + "framework.ops:uid",
     "FuncGraph": _TF + "framework.func_graph:FuncGraph",
     "context": _TF + "eager.context",
@@ -61,9 +63,7 @@ _NAMES = {
     "is_onednn_enabled": _TF + "util._pywrap_util_port:IsMklEnabled",
     "StructuredFunctionWrapper": _TF + "data.ops.structured_function:StructuredFunctionWrapper",
     "Dataset": _TF + "data.ops.dataset_ops:DatasetV2",
-    "CacheDataset": _TF + "data.ops.cache_op:CacheDataset",
     "OwnedIterator": _TF + "data.ops.iterator_ops:OwnedIterator",
-    "SummaryWriter": _TF + "ops.summary_ops_v2:_ResourceSummaryWriter",
     "gen_math_ops": _TF + "ops.gen_math_ops",
     "gen_linalg_ops": _TF + "ops.gen_linalg_ops",
     "gen_nn_ops": _TF + "ops.gen_nn_ops",
@@ -116,7 +116,6 @@ _ATTRIBUTES = {
     "inputs_of": ("ArrayDataAdapter", "_inputs"),
     "sources_of": ("Dataset", "_inputs"),
     "functions_in": ("Dataset", "_functions"),
-    "cache_file_of": ("CacheDataset", "_filename"),
     "resource_of": ("OwnedIterator", "_iterator_resource"),
 }
 
@@ -127,6 +126,9 @@ SESSION_RUN = "_do_run"
 # With a callable's `__call__`, these are all the ways into a session's graph.
 SESSION_CALLS = ("_call_tf_sessionrun", "_call_tf_sessionprun")
 CREATE_ITERATOR = "_create_iterator"
+ITERATOR_HANDLE = "_iterator_resource"
+# Grappler will not merge a node with this attribute into the one that takes its result.
+UNFUSED = "_grappler_do_not_remove"
 V2_SHAPES = "_v2_behavior"
 ERROR_MESSAGE = "_message"
 # Every eager op passes through one of these. Each with the place of the op's name.
@@ -236,9 +238,8 @@ def gradients_from(tape: Any, target: Any, handles: list[Any], variables: list[A
 
 
 def keep_unfused(op: Any) -> None:
-    """Grappler will not merge it into the op that takes its result."""
     true = pkgutil.resolve_name("tensorflow.core.framework.attr_value_pb2:AttrValue")(b=True)
-    op._set_attr("_grappler_do_not_remove", true)
+    op._set_attr(UNFUSED, true)
 
 
 def run_after(op: Any, earlier: list[Any]) -> None:
@@ -262,6 +263,22 @@ def has_own_gradient(op: Any) -> bool:
 def forget_traces(function: Any) -> None:
     """Its next call traces it anew."""
     function._function_cache.clear()
+
+
+def forget_executor(executor: Any) -> None:
+    """Freeing it then waits for nothing."""
+    executor._handle = None
+
+
+def server_starters() -> list[tuple[Any, str]]:
+    """The native functions that start TensorFlow's gRPC server, each with its module."""
+    names = ["TFE_EnableCollectiveOps", "TFE_ContextSetServerDef"]
+    names.append("TFE_ContextSetServerDefWithTimeoutAndRetries")
+    eager = __getattr__("pywrap_tfe")
+    return [
+        *((eager, x) for x in names if hasattr(eager, x)),
+        (__getattr__("c_api"), "TF_NewServer"),
+    ]
 
 
 def has_run() -> bool:

@@ -12,7 +12,11 @@ VARIABLE = "ZENTF_LAUNCH_RUNTIME"
 class Config:
     """What the launcher decided, as the runtime reads it from one variable."""
 
+    # Whether the hook turns zentf on, and whether the program must not run without it.
+    plugin_wanted: bool = False
     plugin_required: bool = False
+    # Whether the launcher wrote TF_CONFIG, and so answers for where the server listens.
+    confines_cluster: bool = False
     # "auto" lets fp32 race against bf16; "force" does not.
     amp: str | None = None
     # None unless int8 was asked for.

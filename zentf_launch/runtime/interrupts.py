@@ -6,7 +6,10 @@ limit, can surface inside the runtime. Every handler of broad exceptions asks he
 
 import _signal  # type: ignore[import-not-found]
 import contextlib
+import ctypes
 import dis
+import functools
+import os
 import sys
 import traceback
 from collections.abc import Callable, Iterator
@@ -14,10 +17,12 @@ from types import FrameType
 from typing import Any, TypeVar
 
 from .events import brief, log
-from .ownership import is_library, package_of_value
+from .ownership import frames_from, is_library, package_of_value
 
 Result = TypeVar("Result")
 _SIGNALS = sorted(_signal.valid_signals())
+# More than C's `struct sigaction` takes on any system.
+_SIGACTION_BYTES = 256
 
 
 def _handlers() -> dict[int, Any]:
@@ -26,13 +31,29 @@ def _handlers() -> dict[int, Any]:
     return {number: handler for number, handler in found if callable(handler)}
 
 
-def is_handler(frame: FrameType) -> bool:
+def _is_installed_handler(frame: FrameType) -> bool:
+    return any(getattr(each, "__code__", None) is frame.f_code for each in _handlers().values())
+
+
+def _was_given_its_caller(frame: FrameType) -> bool:
     """Python gives a handler the frame that it interrupted."""
-    if any(getattr(each, "__code__", None) is frame.f_code for each in _handlers().values()):
-        return True
     values = frame.f_locals.values()
     given = (each for value in values for each in (value if type(value) is tuple else [value]))
     return frame.f_back is not None and any(each is frame.f_back for each in given)
+
+
+def is_in_a_handler(entered: FrameType, root: FrameType | None) -> bool:
+    """Whether a signal handler is running between these two frames, of which `entered` is new.
+
+    Reading a frame's locals keeps them alive, so that is done only where a handler has no code.
+    """
+    stack = list(frames_from(entered, until=root))
+    if any(map(_is_installed_handler, stack)):
+        return True
+    others = (x for x in _handlers().values() if x is not _signal.default_int_handler)
+    return any(not hasattr(x, "__code__") for x in others) and any(
+        map(_was_given_its_caller, stack)
+    )
 
 
 def _was_injected(error: BaseException) -> bool:
@@ -54,7 +75,8 @@ def raise_if_interrupt(error: BaseException) -> None:
     while cause:
         # The first frame is the one that caught it.
         places = list(traceback.walk_tb(cause.__traceback__))[1:]
-        if any(is_handler(frame) for frame, _ in places) or _was_injected(cause):
+        is_handlers = (_is_installed_handler(x) or _was_given_its_caller(x) for x, _ in places)
+        if any(is_handlers) or _was_injected(cause):
             raise cause
         # An exception that the program is handling around this call is no cause.
         inner = cause.__context__
@@ -73,6 +95,19 @@ def contained(subject: str | None = None, outcome: str = "") -> Iterator[None]:
             log.add("failed", subject, f"{outcome}, after {brief(error)}")
 
 
+@functools.cache
+def _sigaction() -> Any:
+    return ctypes.PyDLL(None).sigaction if os.name == "posix" else lambda *_: None
+
+
+def _set_handler(number: int, handler: Any) -> None:
+    """Python's handler alone. What is chained to it in C, such as `faulthandler`, stays."""
+    native, sigaction = ctypes.create_string_buffer(_SIGACTION_BYTES), _sigaction()
+    sigaction(number, None, native)
+    _signal.signal(number, handler)
+    sigaction(number, native, None)
+
+
 def uninterrupted(run: Callable[[Any], Result]) -> Callable[[Any], Result]:
     """Signal handlers wait until the call is over, as they do for one TensorFlow function."""
 
@@ -82,14 +117,14 @@ def uninterrupted(run: Callable[[Any], Result]) -> Callable[[Any], Result]:
         try:
             try:
                 for number in handlers:
-                    _signal.signal(number, caught.__setitem__)
+                    _set_handler(number, caught.__setitem__)
             except ValueError as error:  # Only the main thread is ever interrupted.
                 raise_if_interrupt(error)
                 handlers = {}
             return run(args)
         finally:
             for number, handler in handlers.items():
-                _signal.signal(number, handler)
+                _set_handler(number, handler)
             for number in caught:
                 handlers[number](number, sys._getframe())
 

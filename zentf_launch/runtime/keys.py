@@ -14,7 +14,7 @@ from .threads import compute_threads
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 # Settings that change neither what is built nor how fast it runs, or that are parts of their own.
-_ASIDE = ("verbose", "quiet", "report", "cache", "cpu", "versions", "audit")
+_ASIDE = ("verbose", "quiet", "report", "cache", "cpu", "versions", "audit", "confines_cluster")
 
 
 @cache

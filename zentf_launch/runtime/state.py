@@ -3,6 +3,7 @@
 import contextlib
 import os
 import threading
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -52,7 +53,7 @@ class Runtime:
         self.weights.trust(False)
         self.functions.clear()
 
-    def _in_child(self) -> None:
+    def in_child(self) -> None:
         self.worker.forget()
         for step in list(self.after_fork.values()):
             step()
@@ -84,4 +85,5 @@ def exact_results() -> Iterator[None]:
 
 runtime, here = Runtime(), _Thread()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=runtime._in_child)
+    # Python keeps a fork handler past its last collection, and all that the handler leads to.
+    os.register_at_fork(after_in_child=weakref.proxy(_in_child := runtime.in_child))

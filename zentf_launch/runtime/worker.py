@@ -1,30 +1,28 @@
-"""Builds run beside the program, one at a time. They only return results."""
+"""Builds run beside the program, one at a time, and end before Python does."""
 
 import atexit
 import contextlib
-import math
-import os
 import sys
 import threading
 from collections.abc import Callable
 from time import perf_counter, process_time
 from typing import Generic, TypeVar
 
-from . import exits
 from .interrupts import raise_if_interrupt
 
 Result = TypeVar("Result")
-CAN_YIELD = hasattr(os, "SCHED_IDLE") and os.path.isdir("/proc/self/task")
-# The program waits this long for Python's lock after each of its calls, in place of 5 ms.
-_SWITCH_SECONDS = 0.0005
+
+
+class _Ending(BaseException):
+    """Ends a job because the program is ending. No `except Exception` on the way can catch it."""
 
 
 class Job(Generic[Result]):
     """One piece of work. Its result or error may be read once it is `done`."""
 
-    def __init__(self, work: Callable[[], Result], *, yields: bool = False) -> None:
+    def __init__(self, work: Callable[[], Result]) -> None:
         self._work: Callable[[], Result] | None = work
-        self.yields, self.done, self.seconds = yields, False, 0.0
+        self.done, self.seconds = False, 0.0
         self._error: Exception | None = None
 
     def run(self) -> None:
@@ -52,125 +50,81 @@ class Load:
         return (process_time() - self._used) / max(perf_counter() - self._began, 1e-9)
 
 
-def _threads() -> set[int]:
-    return set(map(int, os.listdir("/proc/self/task")))
-
-
-def _idle_threads() -> set[int]:
-    found = set()
-    for thread in _threads():
-        with contextlib.suppress(OSError):  # The thread has ended.
-            if os.sched_getscheduler(thread) == os.SCHED_IDLE:
-                found.add(thread)
-    return found
-
-
-def _schedule(threads: set[int], policy: int) -> None:
-    for thread in threads:
-        # Only a privileged process may leave the idle class again.
-        with contextlib.suppress(OSError):
-            os.sched_setscheduler(thread, policy, os.sched_param(0))
+def _dies_of_ctrl_c() -> bool:
+    """Python then shuts down and kills itself with the signal, so no native destructor runs."""
+    is_interactive = sys.flags.inspect or hasattr(sys, "ps1")
+    return getattr(sys, "last_type", None) is KeyboardInterrupt and not is_interactive
 
 
 class Worker:
-    """The build thread, and the priority at which its compilers run."""
+    """The build thread."""
 
     def __init__(self) -> None:
-        self._has_ended = False
+        self.is_ending = False
+        # Whether the process is about to die in a way that a running compiler cannot disturb.
+        self.may_leave_a_compiler = False
         self.forget()
-        atexit.register(self._abandon)
+        atexit.register(self._end)
 
     def forget(self) -> None:
         """A forked child has none of its parent's threads."""
-        self._lock, self._own = threading.Lock(), threading.local()
+        self._lock = threading.Lock()
+        self._thread: threading.Thread | None = None
         # Changes whenever work starts or ends, so that a call can tell that it was disturbed.
         self.epoch = 0
-        # Threads that a compiler started while it yielded, and those that were idle before.
-        self._compilers, self._others = set[int](), set[int]()
-        self._is_yielding = False
 
     @property
     def busy(self) -> bool:
         return self._lock.locked()
 
-    def can_start(self, *, yields: bool) -> bool:
-        return not (self._has_ended or self.busy or (yields and self._is_yielding))
+    @property
+    def is_calling(self) -> bool:
+        """Whether the caller is the build thread, and not a thread of the program's."""
+        return threading.current_thread() is self._thread
+
+    def can_start(self) -> bool:
+        return not (self.is_ending or self.busy)
 
     def note_other_work(self) -> None:
         """The calls that are running now did more than their own work, so a race ignores them."""
         self.epoch += 1
 
-    def _take_turn(self) -> None:
-        self.epoch += 1
-        self._interval = sys.getswitchinterval()
-        sys.setswitchinterval(_SWITCH_SECONDS)
-
-    def _end_turn(self) -> None:
-        if math.isclose(sys.getswitchinterval(), _SWITCH_SECONDS, rel_tol=0.01):
-            # Python cuts the value to whole microseconds.
-            sys.setswitchinterval(self._interval + 1e-7)
-        self.epoch += 1
-        self._lock.release()
+    def stop_if_ending(self) -> None:
+        """A job calls this between its long steps, so that an exit waits for only one."""
+        if self.is_ending and self.is_calling:
+            raise _Ending
 
     def _run(self, job: Job[Result]) -> None:
-        self._own.job = job
         try:
-            with exits.parked_at_shutdown():
+            with contextlib.suppress(_Ending):
                 job.run()
         finally:
-            self._end_turn()
+            self.epoch += 1
+            self._lock.release()
 
     def start(self, job: Job[Result]) -> bool:
         """False if other work is running, or the program is past starting threads."""
-        if not (self.can_start(yields=job.yields) and self._lock.acquire(blocking=False)):
+        if not (self.can_start() and self._lock.acquire(blocking=False)):
             return False
-        self._take_turn()
-        thread = threading.Thread(None, self._run, "zentf-build", [job], daemon=exits.ARE_POSSIBLE)
+        self.epoch += 1
+        # Python would wait for any other thread before its exit handlers could stop the job.
+        self._thread = threading.Thread(None, self._run, "zentf-build", [job], daemon=True)
         try:
-            thread.start()
+            self._thread.start()
         except RuntimeError as error:
             raise_if_interrupt(error)
-            self._end_turn()
+            self._lock.release()
             return False
         return True
 
-    def compile(self, native: Callable[[], Result]) -> Result:
-        """Runs a long native call. In a job that yields, it gets only cores that would be idle.
+    def _end(self) -> None:
+        """A thread that outlived Python would crash it, and keep the program's objects alive."""
+        self.may_leave_a_compiler, self.is_ending = _dies_of_ctrl_c(), True
+        wait_for(self._thread)
 
-        Other jobs may run meanwhile. The rest of a job never yields, as it would keep Python's lock
-        while it waited for a core.
-        """
-        if not getattr(getattr(self._own, "job", None), "yields", False):
-            return native()
 
-        def at_idle_priority() -> None:
-            with exits.parked_at_shutdown():
-                _schedule({0}, os.SCHED_IDLE)
-                inner.run()
-
-        inner, self._others = Job(native), _idle_threads() - self._compilers
-        _schedule(self._compilers & _threads(), os.SCHED_IDLE)
-        thread = threading.Thread(None, at_idle_priority, "zentf-build", daemon=exits.ARE_POSSIBLE)
-        self._is_yielding = True
-        self._end_turn()
-        try:
-            thread.start()
-            thread.join()
-        finally:
-            self.hurry()
-            self._lock.acquire()
-            self._take_turn()
-            self._is_yielding = False
-        return inner.result()
-
-    def hurry(self) -> None:
-        """Gives a yielding compiler the usual priority, where the system allows that."""
-        if self._is_yielding:
-            self._compilers |= (idle := _idle_threads() - self._others)
-            _schedule(idle, os.SCHED_OTHER)
-
-    def _abandon(self) -> None:
-        """A compiler cannot be stopped, and crashes if its libraries are taken down under it."""
-        self._has_ended = True
-        if self.busy or self._is_yielding:
-            exits.abandon_threads()
+def wait_for(thread: threading.Thread | None) -> None:
+    """At exit. A signal cannot cut this short, as the exit would then crash."""
+    while thread in threading.enumerate():
+        with contextlib.suppress(BaseException):
+            threading.Event().wait(0.005)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from .. import __version__
 from ..errors import LaunchError, nearest
 from ..store import Entry as Stored
-from ..store import Store, digest
+from ..store import Store, digest, users_folder
 from . import parameters
 from .filters import PRODUCT_FILTERS, parse_filter
 from .limits import excess
@@ -39,11 +39,12 @@ class Entry(NamedTuple):
         return not PRODUCT_FILTERS.keys().isdisjoint(self.match)
 
 
-def user_table(environ: Mapping[str, str]) -> str:
-    folder = environ.get("XDG_CONFIG_HOME", "")
-    if not os.path.isabs(folder):
-        folder = os.path.join(environ.get("HOME") or os.path.expanduser("~"), ".config")
-    return os.path.join(folder, "zentf-launch", "table.toml")
+def user_table(environ: Mapping[str, str]) -> str | None:
+    """None for a user who has no home."""
+    folder = users_folder(
+        {"HOME": os.path.expanduser("~"), **environ}, "XDG_CONFIG_HOME", ".config"
+    )
+    return folder and os.path.join(folder, "table.toml")
 
 
 def read_text(file: str) -> str:
@@ -162,7 +163,7 @@ def read_tables(
     shared = (environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(os.pathsep)
     files = [
         *([os.path.join(os.path.dirname(script), BESIDE_SCRIPT)] if script else []),
-        user_table(environ),
+        *filter(None, [user_table(environ)]),
         *(os.path.join(folder, "zentf-launch", "table.toml") for folder in shared if folder),
     ]
     return [entry for file in files if os.path.exists(file) for entry in read_table(file, store)]

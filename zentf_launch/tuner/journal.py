@@ -6,6 +6,7 @@ import json
 import os
 from pathlib import Path
 
+from ..store import users_folder
 from .search import Trial
 
 
@@ -13,9 +14,10 @@ class Journal:
     """The file of one search."""
 
     def __init__(self, identity: object) -> None:
-        folder = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
+        # With no home, no file can be read or made under this name.
+        folder = users_folder(os.environ, "XDG_STATE_HOME", ".local/state") or os.devnull
         name = hashlib.sha256(ascii(identity).encode()).hexdigest()[:16]
-        self.path = Path(folder, "zentf-launch", f"trials-{name}.jsonl")
+        self.path = Path(folder, f"trials-{name}.jsonl")
 
     def read(self) -> list[Trial]:
         trials = []

@@ -10,6 +10,7 @@ import random_graphs
 import single_ops
 import sizes
 import sums
+import tails
 import tensorflow as tf
 
 from zentf_launch import probe
@@ -28,7 +29,8 @@ listed = name if name in (row.name for row in ENGINES) else "openvino"
 table = importlib.import_module(f"{engines.__name__}.{listed}.ops").OPS
 if part != "graphs" and only:
     table = {op: table.get(op, {"float32"}) for op in only}
-check = {"ops": single_ops, "graphs": random_graphs, "sizes": sizes, "sums": sums}[part].check
+parts = {"ops": single_ops, "graphs": random_graphs, "sizes": sizes, "sums": sums, "tails": tails}
+check = parts[part].check
 for fault in check(engine, table, only):
     print("fault:", fault, flush=True)
 print("checked")

@@ -98,7 +98,7 @@ def _words(text):
 
 _SET, _OF_OBJECTS = "{}.v = {new}", _words("{}.v ; getattr({}, 'v') ; getattr({}, 'v', None)")
 _OF_DICTS = _words(
-    "{}['k'] ; {}.get('k') ; {}.get('absent', 0) or {}['k'] ; list({}.values())[0] ; matched({})"
+    "{}['k'] ; {}.get('k') ; ({}.get('absent', 0) or {}['k']) ; list({}.values())[0] ; matched({})"
     " ; keyword(**{}) ; dict({})['k'] ; next(iter({}.items()))[1] ; {{**{}}}['k'] ; caught({})"
 )
 _OF_LISTS = _words(

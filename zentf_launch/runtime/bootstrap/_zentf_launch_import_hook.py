@@ -107,5 +107,4 @@ def disarm() -> None:
         sys.meta_path.remove(_FINDER)
     if f"{_PACKAGE}.runtime" in sys.modules:
         runtime().disable()
-    _load("startup").undo()
     _load("patching").registry.undo()

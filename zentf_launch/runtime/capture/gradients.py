@@ -19,8 +19,8 @@ import tensorflow as tf
 from .. import compat
 from ..graph import eager_origin
 from ..graph.effects import BRANCHES, CONTROL_FLOW, LOOPS, with_callees
-from ..interrupts import is_handler
-from ..ownership import frames_from, is_library, package_of_code, package_of_value
+from ..interrupts import is_in_a_handler
+from ..ownership import is_library, package_of_code, package_of_value
 from ..tensors import tensor_of
 from .loops import carries_gradient, keeps_gradient_kinds
 from .python.record import place_of
@@ -58,7 +58,7 @@ def _users_python_refused() -> Iterator[None]:
 
     def entered(frame: FrameType, event: str, argument: Any) -> None:
         is_users = not is_library(package_of_code(frame.f_code, frame.f_globals))
-        if is_users and not any(map(is_handler, frames_from(frame, until=start))):
+        if is_users and not is_in_a_handler(frame, start):
             raise _UsersPython(place_of(frame.f_code))
 
     start, before = sys._getframe(2), sys.gettrace()

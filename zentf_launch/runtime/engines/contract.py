@@ -72,8 +72,8 @@ class Plan(NamedTuple):
     seconds_for_open_sizes: float = 0.0
     # Whether a build for open sizes is right at all of them by construction.
     is_proven: bool = False
-    # Whether most of the build is one call of `Worker.compile`.
-    can_yield: bool = False
+    # Whether most of the build is one compile of seconds, which an exit would have to wait for.
+    holds_up_exit: bool = False
     # The user asked for it: it is verified, but neither waits nor races.
     is_forced: bool = False
     # A trace of eager code, which is made on the program's own thread, in one of its calls.

@@ -111,6 +111,10 @@ class Registered(Call):
         """As on a traced function, so that either can be the body of a loop."""
         return self.context.get_function_def(self.name)
 
+    def keep_registered(self) -> None:
+        """For good, as a compiler is still reading it."""
+        self.context = None
+
     def __del__(self) -> None:
         # At interpreter exit the context may be gone already.
         with contextlib.suppress(Exception):

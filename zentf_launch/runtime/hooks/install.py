@@ -1,5 +1,6 @@
 """Applies each hook as its module arrives. One that does not fit is left out, with a warning."""
 
+import atexit
 from dataclasses import replace
 from importlib import import_module
 from typing import Any
@@ -26,6 +27,8 @@ class Installer:
         self._loader = plugin.Loader(config)
         self._has_tensorflow = self._catches_functions = False
         self._waiting: list[Any] = []
+        # Python empties our modules as it shuts down, so finalisers must find TensorFlow unpatched.
+        atexit.register(self.uninstall)
         self._cancel_report = at_exit.arrange(config)
 
     def _install(self, name: str, *packages: Any) -> bool:
@@ -40,11 +43,12 @@ class Installer:
             return False
         return True
 
-    def _tensorflow(self, tf: Any) -> None:
+    def _tensorflow(self) -> None:
         config = runtime.config = replace(
             runtime.config, plugin_active=runtime.config.plugin_active or self._loader.active
         )
-        self._install("summaries")
+        if config.confines_cluster:
+            self._install("servers")
         rewrites = config.kernels != "off" or config.plugin_active or config.amp
         freezes = config.frozen_weights or config.engine != "tensorflow"
         if not (rewrites or freezes or config.jit != "off" or config.trace_models != "off"):
@@ -62,8 +66,7 @@ class Installer:
                 self._install("signatures")
                 self._install("operators")
         elif config.plugin_active:
-            # Without the repairs, the plugin would stop programs that plain TensorFlow runs.
-            tf.config.optimizer.set_experimental_options({"use_plugin_optimizers": False})
+            plugin.turn_off_its_rewrites()
         self._install("autograph")
         self._install("iterators")
         if config.trace_models != "off":
@@ -92,7 +95,7 @@ class Installer:
 
     def imported(self, module: Any) -> None:
         if module.__name__ == "tensorflow":
-            self._tensorflow(module)
+            self._tensorflow()
             self._has_tensorflow = True
         elif module.__name__ in KERAS_PACKAGES:
             # Some releases of TensorFlow import Keras before they are complete themselves.
@@ -103,6 +106,9 @@ class Installer:
             self._keras(self._waiting.pop())
 
     def uninstall(self) -> None:
+        atexit.unregister(self.uninstall)
+        if runtime.config.plugin_active and self._has_tensorflow:
+            plugin.turn_off_its_rewrites()
         runtime.turn_off()
         self._cancel_report()
         registry.undo()

@@ -1,16 +1,15 @@
-"""Frees tf.data iterators on another thread, as freeing one can stall the program.
+"""Spares the program a stall when it frees a tf.data iterator, where it cannot tell.
 
-An iterator waits for its autotuning thread to end. That thread often misses the signal, and sleeps
-on for as long as the iterator has lived, up to a minute. So an epoch can take twice its time.
+An iterator first stops its pipeline, and then waits for its autotuning thread. That thread often
+misses the signal, and sleeps on for as long as the iterator has lived, up to a minute. So another
+thread frees the iterator, and the program waits only for as long as that usually takes. This is
+done only for a pipeline that writes nothing and keeps nothing for the next iterator.
 """
 
-import _thread
 import atexit
-import ctypes
 import functools
-import itertools
-import re
 import sys
+import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator
@@ -19,23 +18,23 @@ from typing import Any
 import tensorflow as tf
 
 from ...patching import Patch
-from .. import compat, exits
+from .. import compat
 from ..config import Config
 from ..graph import effects
-from ..interrupts import contained, raise_if_interrupt
+from ..graph.analysis import names
+from ..interrupts import contained
 from ..state import runtime
+from ..worker import wait_for
 
-# A younger iterator cannot stall for longer than this.
-_YOUNGEST = 0.05
-_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.001, 1.0
-# The end of these pipelines runs the program's Python, or finishes files, so it must be awaited.
-_AWAITED_OPS = re.compile("PyFunc|Generator|Cache|Snapshot|Save|Load|DataService|Write|Print")
-_AWAITED_KINDS = re.compile("Variant|Snapshot|Save|Load|DataService")
-# The handles of the iterators that are alive, with when each was made.
-_alive: dict[int, tuple[Any, float]] = {}
-# Those of the iterators that are gone, until they have been freed.
-_orphans: dict[int, list[Any]] = {}
-_keys = itertools.count()
+# The program waits this long. An iterator that is younger cannot stall for longer.
+_USUAL_SECONDS = 0.02
+# The stages whose end leaves no trace, by the name of their class less "Dataset".
+_STATELESS_STAGES = names("""
+    TensorSlice Tensor Range Batch ParallelBatch PaddedBatch Unbatch Map ParallelMap Filter Zip
+    Concatenate Repeat Take Skip Shard Shuffle Prefetch Options NormalizeToDense Restructured""")
+# When each iterator that may be freed in this way was made.
+_made: "weakref.WeakKeyDictionary[Any, float]" = weakref.WeakKeyDictionary()
+_freeing: "weakref.WeakSet[threading.Thread]" = weakref.WeakSet()
 
 
 def _stages(last: Any) -> Iterator[Any]:
@@ -48,48 +47,11 @@ def _stages(last: Any) -> Iterator[Any]:
 
 def _ends_unseen(stage: Any) -> bool:
     kind = type(stage)
-    if not kind.__module__.startswith("tensorflow.") or _AWAITED_KINDS.search(kind.__name__):
-        return False
-    if "Cache" in kind.__name__ and compat.cache_file_of(stage).numpy():
+    name = kind.__name__.strip("_").removesuffix("Dataset")
+    if not (kind.__module__.startswith("tensorflow.") and name in _STATELESS_STAGES):
         return False
     functions = (compat.atomic_of(x.function) for x in compat.functions_in(stage)())
-    return not any(map(_AWAITED_OPS.search, effects.op_types(functions)))
-
-
-def _free(key: int) -> None:
-    """A traced function may hold the handle for longer than the iterator, so this waits to be last.
-
-    TensorFlow lets go of Python's lock while it frees a handle.
-    """
-    pause, unshared = _SHORTEST_PAUSE, [object()]
-    while sys.getrefcount(_orphans[key][0]) > sys.getrefcount(unshared[0]):
-        time.sleep(pause)
-        pause = min(2 * pause, _LONGEST_PAUSE)
-    with exits.parked_at_shutdown():
-        _orphans[key].clear()
-    del _orphans[key]
-
-
-def _release(key: int) -> None:
-    handle, made = _alive.pop(key, (None, 0))
-    if handle is not None and time.perf_counter() - made > _YOUNGEST and not runtime.forked:
-        _orphans[key] = [handle]
-        try:
-            _thread.start_new_thread(_free, (key,))
-        except RuntimeError as error:  # The process may start no more threads.
-            raise_if_interrupt(error)
-            del _orphans[key]
-
-
-def _leave_to_the_system() -> None:
-    """Those that are still alive at exit are never freed, as that could stall too."""
-    now = time.perf_counter()
-    old = [handle for handle, made in list(_alive.values()) if now - made > _YOUNGEST]
-    _alive.clear()
-    if (old or _orphans) and not runtime.forked:
-        old += [handle for held in list(_orphans.values()) for handle in held[:]]
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object([old, compat.context.context()]))
-        exits.abandon_threads()
+    return effects.is_pure(effects.op_types(functions))
 
 
 def _noting(create: Callable[[Any, Any], None]) -> Callable[[Any, Any], None]:
@@ -98,15 +60,36 @@ def _noting(create: Callable[[Any, Any], None]) -> Callable[[Any, Any], None]:
         create(iterator, dataset)
         with contained():
             if tf.executing_eagerly() and all(map(_ends_unseen, _stages(dataset))):
-                key, handle = next(_keys), compat.resource_of(iterator)
-                _alive[key] = handle, time.perf_counter()
-                weakref.finalize(iterator, _release, key).atexit = False
+                _made[iterator] = time.perf_counter()
 
     return create_and_note
 
 
+def _free(iterator: Any) -> None:
+    """TensorFlow lets go of Python's lock while it frees the handle."""
+    is_old = time.perf_counter() - _made.get(iterator, float("inf")) > _USUAL_SECONDS
+    if is_old and not (runtime.forked or runtime.worker.is_ending or sys.is_finalizing()):
+        held = [vars(iterator).pop(compat.ITERATOR_HANDLE)]
+        _freeing.add(thread := threading.Thread(None, held.clear, "zentf-free", daemon=True))
+        with contained():  # The process may start no more threads.
+            thread.start()
+            thread.join(_USUAL_SECONDS)
+
+
+def _wait_for_all() -> None:
+    """Under `python`, the program would have waited longer for each."""
+    runtime.worker.is_ending = True
+    for thread in list(_freeing):
+        wait_for(thread)
+
+
 def patches(config: Config) -> list[Patch]:
-    compat.require("sources_of", "functions_in", "cache_file_of", "resource_of")
-    atexit.unregister(_leave_to_the_system)
-    atexit.register(_leave_to_the_system)
-    return [Patch(compat.OwnedIterator, compat.CREATE_ITERATOR, _noting)] * exits.ARE_POSSIBLE
+    compat.require("sources_of", "functions_in", "resource_of")
+    if hasattr(compat.OwnedIterator, "__del__"):
+        raise TypeError("iterators are freed in another way")
+    atexit.unregister(_wait_for_all)
+    atexit.register(_wait_for_all)
+    return [
+        Patch(compat.OwnedIterator, compat.CREATE_ITERATOR, _noting),
+        Patch(compat.OwnedIterator, "__del__", lambda _: _free),
+    ]

@@ -35,7 +35,8 @@ class _RewrittenGraph:
         self._count = 0
         self.version = -1
         self.edits: list[str] = []
-        self.with_plugin = config.plugin_active
+        # A session cannot drop the plugin later, so ops that it gets wrong must not come later.
+        self.with_plugin = config.plugin_active and source.finalized
 
     def _library(self, definition: Any, functions: list[Any]) -> None:
         seen = {tf.compat.as_str(name) for name in compat.functions_of(self.graph)}
@@ -137,15 +138,13 @@ def _adopt(user: Any, config: Config) -> _RewrittenGraph | None:
     if compat.target_of(user):
         return None
     rewritten = _RewrittenGraph(user.graph, config)
-    # With the plugin or AMP, ops that are added later must be seen too.
-    rewritten.catch_up(only_if_edited=not (config.plugin_active or config.amp))
+    # With AMP, ops that are added later must be seen too.
+    rewritten.catch_up(only_if_edited=not (rewritten.with_plugin or config.amp))
     if rewritten.version < 0:
         return None
-    proto = tf.compat.v1.ConfigProto()
-    proto.CopyFrom(compat.session_config_of(user))
-    if config.plugin_active and not rewritten.with_plugin:
-        proto.graph_options.rewrite_options.use_plugin_optimizers = compat.RewriterConfig.OFF
-    created = c_api.TF_NewSessionOptions(target=compat.target_of(user), config=proto)
+    new_options = c_api.TF_NewSessionOptions
+    new_options = new_options.__wrapped__ if rewritten.with_plugin else new_options
+    created = new_options(target=compat.target_of(user), config=compat.session_config_of(user))
     try:
         with compat.c_graph_of(rewritten.graph).get() as c_graph:
             replaced = getattr(user, compat.SESSION_HANDLE)
@@ -182,6 +181,20 @@ def _extending(config: Config, extend: Callable[[Any], None]) -> Callable[[Any],
     return extend_first
 
 
+def _without_plugin(new_options: Callable[..., Any]) -> Callable[..., Any]:
+    """Every session starts so. Only a copy that has been searched for its faults gets it."""
+
+    @functools.wraps(new_options)
+    def options(target: Any = None, config: Any = None) -> Any:
+        proto = tf.compat.v1.ConfigProto()
+        if config is not None:
+            proto.CopyFrom(config)
+        proto.graph_options.rewrite_options.use_plugin_optimizers = compat.RewriterConfig.OFF
+        return new_options(target=target, config=proto)
+
+    return options
+
+
 def _counting(run: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(run)
     def counted_run(*args: Any, **kwargs: Any) -> Any:
@@ -197,4 +210,5 @@ def patches(config: Config) -> list[Patch]:
     return [
         Patch(compat.BaseSession, compat.SESSION_EXTEND, functools.partial(_extending, config)),
         Patch(compat.BaseSession, "run", _counting),
+        *[Patch(c_api, "TF_NewSessionOptions", _without_plugin)] * config.plugin_active,
     ]

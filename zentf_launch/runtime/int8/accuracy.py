@@ -11,6 +11,7 @@ from .. import compat
 from ..graph import analysis
 from ..graph.editable import Graph
 from ..selection.verify import Wrong, finite_parts
+from .channels import Channels
 
 _RECENT_CALLS = 32
 # One call may be this many times further off than the calls together.
@@ -76,7 +77,7 @@ class Accuracy:
 
     def __init__(self, scores: Mapping[int, bool], earlier: Sequence[Any] = ()) -> None:
         """`earlier` is what `recent` was for the same calibration."""
-        self._scores = scores
+        self._scores, self._channels = scores, Channels()
         # For each call: its mean squares, the share of its integers that differed, and the mean
         # square of the error in its top label's lead.
         self.recent = collections.deque(earlier, _RECENT_CALLS)
@@ -96,12 +97,11 @@ class Accuracy:
 
     def add(self, found: Sequence[Any], wanted: Sequence[Any], tolerance: float) -> None:
         """Raises `Wrong` for a call that is far off by itself, which then does not count."""
-        squares, differing, lead_error = [], 0.0, 0.0
+        squares, differing, lead_error, floats = [], 0.0, 0.0, {}
         for at, (ours, theirs) in enumerate(zip(found, wanted, strict=True)):
             if parts := finite_parts(ours, theirs, label_tolerance=1):
-                squares += _mean_squares(
-                    *(map(_logarithms, parts) if self._scores.get(at) else parts)
-                )
+                floats[at] = list(map(_logarithms, parts)) if self._scores.get(at) else list(parts)
+                squares += _mean_squares(*floats[at])
             elif theirs.shape.num_elements():
                 differing = max(differing, float(np.mean(ours.numpy() != theirs.numpy())))
         # A result that happens to be near zero is judged beside the usual ones.
@@ -116,16 +116,20 @@ class Accuracy:
             lead_error = float(np.mean(np.square(_leads(ours, best) - _leads(theirs, best))))
             self.labels += best.size // 2
             self.agreeing_labels += int((ours.argmax(-1) == theirs.argmax(-1)).sum())
+        for at, pair in floats.items():
+            self._channels.add(at, *pair)
         self.calls += 1
         self.recent.append([squares, differing, lead_error])
         self._note_lead_error()
 
     @property
     def error(self) -> float:
-        """Of the recent calls together, for the result that is furthest off."""
+        """Of the recent calls together, for the result or the channels that are furthest off."""
         squares, differing, _ = zip(*list(self.recent), strict=True)
         sums = np.sum([np.reshape(each, (-1, 2)) for each in squares], 0)
-        return max(_relative(sums[:, 0], sums[:, 1]), float(np.mean(differing)))
+        return max(
+            _relative(sums[:, 0], sums[:, 1]), float(np.mean(differing)), self._channels.error
+        )
 
     def is_close_call(self, found: Sequence[Any], margin: float) -> bool:
         """Whether a top label leads by less than `margin` times int8's usual error in a lead.

@@ -9,6 +9,7 @@ from ..engines import inner_sizes
 from ..engines.contract import Executable, Postponed, Quantiser
 from ..engines.partial import Surroundings
 from ..selection.verify import Wrong
+from ..state import runtime
 from .accuracy import Accuracy, FarOff
 from .bounds import Bounds, bounds_of, within
 
@@ -68,6 +69,7 @@ def _choices(errors: dict[range, float], work: list[float], limit: float) -> Ite
 
 def _compared(build: Executable, answers: Answers, accuracy: Accuracy, tolerance: float) -> float:
     for call, wanted in answers:
+        runtime.worker.stop_if_ending()
         with inner_sizes.admitted_on_success():
             try:
                 if (found := build(call)) is not None:

@@ -6,6 +6,7 @@ hot path reads immutable routes. The build thread is given values and returns va
 
 import enum
 import math
+import weakref
 from collections.abc import Callable, Sequence
 from functools import partial
 from threading import Lock, get_ident
@@ -19,7 +20,7 @@ from ..interrupts import raise_if_interrupt
 from ..sizes import Sizes, fits
 from ..state import here, runtime
 from ..threads import compute_threads, most_streams
-from ..worker import CAN_YIELD, Job, Load
+from ..worker import Job, Load
 from . import policy
 from .audit import Auditor
 from .dispatch import Dispatch, Entry, Mismatch, Route
@@ -60,9 +61,12 @@ class Controller:
         self._target, self._clock, self._lock = target, clock, Lock()
         self.ledger = Ledger(target, call)
         self._history, self._load = self.ledger.history, Load()
-        auditor = Auditor(target.name, target.audit, self._history, self._drop_mismatched, clock)
+        # A cycle would keep a dropped function's weights until one more collection.
+        me = weakref.proxy(self)
+        wake, drop = partial(Controller._wake, me), partial(Controller._drop_mismatched, me)
+        auditor = Auditor(target.name, target.audit, self._history, drop, clock)
         auditor.remembered_seconds = self.ledger.remembered.call_seconds
-        self._dispatch = Dispatch(target.reference, target.may_repeat, self._wake, auditor)
+        self._dispatch = Dispatch(target.reference, target.may_repeat, wake, auditor)
         self.state = State.WAITING
         self._trial: Trial | None = None
         self._survey: Job[list[Plan]] | None = None
@@ -189,7 +193,7 @@ class Controller:
             self._follow(trial, call)
         if self.state is State.VERIFYING and self._trial:
             build = self._trial.build
-            can_start = build.at_once or runtime.worker.can_start(yields=False)
+            can_start = build.at_once or runtime.worker.can_start()
             return build if can_start and fits(sizes, build.variant.sizes) else None
         return self._decide(call, sizes) if self.state is State.WAITING else None
 
@@ -210,8 +214,7 @@ class Controller:
             untimed=None if (timing := TimingAllowed()).holds(None) else timing.why(),
             patience=config.patience,
             threads=compute_threads(),
-            can_yield=CAN_YIELD and not config.has_quota,
-            busy_cores=self._load.busy_cores(),
+            busy_cores=math.inf if config.has_quota else self._load.busy_cores(),
             factors=runtime.build_times.factors(),
             loaded=frozenset(runtime.memory.loaded),
         )
@@ -242,7 +245,7 @@ class Controller:
             return None
         self._is_settling = True
         if action.plan.engine != policy.SURVEY:
-            can_start = runtime.worker.can_start(yields=action.yields)
+            can_start = runtime.worker.can_start()
             return action if action.at_once or (can_start and self._is_its_turn(action)) else None
         seconds = min(self._history.quickest, ledger.remembered.call_seconds or math.inf)
         survey = Job(partial(self._target.plans, call, seconds, ledger.engines_to_survey(sizes)))
@@ -276,7 +279,7 @@ class Controller:
             guards = [*guards, TimingAllowed()]
         trial = self._trial or Trial(build, guards, self._history.seconds)
         work = partial(attempt, self._target, build, trial.entry, self.ledger.unverified, sample)
-        job = Job(work, yields=build.yields and not trial.entry)
+        job = Job(work)
         if build.at_once:
             job.run()
             if error := job.result().error:
@@ -293,9 +296,8 @@ class Controller:
         """Takes a trial as far as it can go now."""
         plan = trial.build.plan
         if trial.job and not trial.job.done:
-            if trial.job.yields and policy.is_overdue(plan, self._history, self._outlook()):
-                runtime.worker.hurry()
-        elif failed := next((each for each in trial.guards if not each.holds(call)), None):
+            return
+        if failed := next((each for each in trial.guards if not each.holds(call)), None):
             self._end(trial, "postponed", failed.why())
         elif trial.job:
             self._collect(trial, trial.job)
@@ -319,9 +321,8 @@ class Controller:
             trial.entry, trial.began = found.entry, self._history.seconds
             trial.entry.guards = (*trial.guards, *trial.entry.guards)
             runtime.memory.charge(trial.entry, plan.memory)
-            if not job.yields:
-                trial.build_seconds = found.build_seconds
-                runtime.build_times.add(plan.engine, plan.seconds, found.build_seconds)
+            trial.build_seconds = found.build_seconds
+            runtime.build_times.add(plan.engine, plan.seconds, found.build_seconds)
         if trial.entry and found.is_verified:
             trial.entry.sizes.record(trial.sizes, is_right=True)
             if self._is_spared_its_race(plan, variant, trial.sizes):

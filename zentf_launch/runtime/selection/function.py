@@ -100,6 +100,7 @@ class FunctionTarget:
         return frozenset(graph.args[at] for at in watchable)
 
     def _plan(self, graph: Graph, name: str, request: Request) -> Plan | None:
+        runtime.worker.stop_if_ending()
         plan = engines.load(name, self._config).plan(graph, request)
         if isinstance(plan, Refusal):
             where = Variant(name, request.precision) if request.precision.is_int8 else name

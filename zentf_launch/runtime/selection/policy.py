@@ -22,11 +22,10 @@ _MOST_EXACT_BUILDS = 8
 _MOST_MERGED_CALLS = 16
 # On a guess, a compile of several seconds may take this share of the run so far, and no more.
 _STAKE = 0.04
-# With no idle core, a compiler runs in the program's pauses, and delays each wake-up from them.
-_SHARE_TAKEN_FROM_BUSY_CORES = 0.16
-# The part of a build that runs Python, and so cannot yield.
-_SHARE_THAT_CANNOT_YIELD = 0.06
-# Nor can the calls that verify it, which take about this many of the program's own.
+# What such a compile counts for, as a share of its time: the program may end during it and have to
+# wait. It counts for more where it takes a core from the program.
+_SHARE_FOR_AN_EXIT, _SHARE_FOR_A_CORE = 0.2, 0.1
+# The calls that verify it take about this many of the program's own.
 _CALLS_FOR_VERIFYING = 2
 # A loop that is known to end soon is followed by others, but that counts for this much less.
 _FAITH_IN_FURTHER_LOOPS = 0.25
@@ -46,7 +45,7 @@ _SECONDS_FOR_EACH_BATCH = 0.0004
 # Run time between two looks at the policy.
 SHORTEST_PAUSE, LONGEST_PAUSE = 0.01, 0.25
 # A benchmark goes on warming up while a build is due within this much run time.
-SOON = 20.0
+SOON = 30.0
 # After this much run time, a trial whose sizes do not come back is called off.
 LONGEST_TRIAL = 30.0
 # An engine's checks may decline the very call that was to verify it.
@@ -83,8 +82,7 @@ class Outlook(NamedTuple):
     untimed: str | None = None
     patience: float = 1.0
     threads: int = 2
-    can_yield: bool = False
-    # How many cores the program keeps busy.
+    # How many cores the program keeps busy. Under a CPU quota, all count as busy.
     busy_cores: float = 0.0
     # Measured over estimated build time, for the engines that have been timed.
     factors: Mapping[str, float] = {}
@@ -102,11 +100,10 @@ class Wait(NamedTuple):
 
 
 class Build(NamedTuple):
-    """Build this now: beside the program, on its idle cores alone, or before its call."""
+    """Build this now: beside the program, or before its call."""
 
     plan: Plan
     variant: Variant
-    yields: bool = False
     at_once: bool = False
 
 
@@ -159,14 +156,14 @@ def memory_needed(plan: Plan, outlook: Outlook) -> Memory:
 
 
 def _taken(seconds: float, plan: Plan, outlook: Outlook) -> float:
-    """What a build at the usual priority takes from the program: Python's lock, and a core."""
+    """What a build takes from the program: Python's lock, and a core."""
     return seconds * (1 if plan.is_capture else 0.25 + 0.7 / outlook.threads)
 
 
-def _taken_while_yielding(seconds: float, outlook: Outlook) -> float:
+def _staked_on_a_compile(seconds: float, outlook: Outlook) -> float:
     missing_core = min(max(outlook.busy_cores + 1 - outlook.threads, 0), 1)
-    share_of_cores = _SHARE_TAKEN_FROM_BUSY_CORES * missing_core * min(2 / outlook.threads, 1)
-    return seconds * (_SHARE_THAT_CANNOT_YIELD + share_of_cores)
+    share_of_cores = _SHARE_FOR_A_CORE * missing_core * min(2 / outlook.threads, 1)
+    return seconds * (_SHARE_FOR_AN_EXIT + share_of_cores)
 
 
 def _patterns(plan: Plan, history: History, sizes: Sizes, *, is_covered: bool) -> Iterator[Pattern]:
@@ -222,10 +219,8 @@ def _wait_for(
         if (left > 0 or is_foreseen) and ahead * gain > cost:
             return 0, build
         left *= _FAITH_IN_FURTHER_LOOPS
-    if plan.can_yield:
-        gain = min(gain, _STAKE)
-        if outlook.can_yield and left * gain < cost:
-            cost, build = _taken_while_yielding(seconds, outlook), build._replace(yields=True)
+    if plan.holds_up_exit:
+        gain, cost = min(gain, _STAKE), _staked_on_a_compile(seconds, outlook)
         cost += outlook.patience * _CALLS_FOR_VERIFYING * left / max(earned.calls, 1)
     return max(cost / gain - left, 0), build
 
@@ -335,11 +330,6 @@ def next_action(
         elif wait < soonest.seconds:
             soonest = soonest._replace(seconds=wait)
     return soonest
-
-
-def is_overdue(plan: Plan, history: History, outlook: Outlook) -> bool:
-    """Whether a build that yields would by now be made at the usual priority."""
-    return history.seconds * _STAKE >= _taken(outlook.patience * plan.seconds, plan, outlook)
 
 
 def check_pays(plan: Plan, speed_up: float | None, calls: int, patience: float) -> bool:

@@ -10,6 +10,7 @@ from ..engines.contract import Refusal
 from ..events import brief
 from ..guards import Guard
 from ..sizes import Sizes
+from ..state import runtime
 from ..worker import Job
 from . import policy
 from .dispatch import Entry
@@ -42,7 +43,9 @@ def attempt(
     except Wrong as wrong:
         default_error = wrong
     try:
+        runtime.worker.stop_if_ending()
         entry = entry or target.build(build.plan, build.variant, sample)
+        runtime.worker.stop_if_ending()
         is_verified = target.verify(entry, sample)
     except Exception as error:
         return Attempt(entry, perf_counter() - start, False, error, default_error)

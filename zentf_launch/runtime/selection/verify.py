@@ -13,6 +13,7 @@ from .. import compat
 from ..engines import inner_sizes
 from ..engines.contract import Executable
 from ..precision import Precision
+from ..state import runtime
 
 # A gradient that should be zero is pure rounding, so small tensors are judged beside the others.
 _FLOOR_OF_RESULTS, _FLOOR_OF_UPDATES = 0.005, 0.001
@@ -244,6 +245,7 @@ class Comparison:
     def error_of(self, executable: Executable, precision: Precision) -> float | None:
         """Of its results. None if this call can show nothing. Raises `Wrong`."""
         wanted, before, after = self._wanted
+        runtime.worker.stop_if_ending()
         noise: list[float] = []
 
         def measured_noise() -> list[float]:

@@ -20,11 +20,10 @@ from typing import Any
 import tensorflow as tf
 
 from ...events import brief
-from ...interrupts import is_handler, raise_if_interrupt
+from ...interrupts import is_in_a_handler, raise_if_interrupt
 from ...ownership import (
     MODELLING,
     frames,
-    frames_from,
     is_library,
     package_of_code,
     package_of_module,
@@ -65,7 +64,7 @@ class Recorder:
         # For the id of each code that was entered: that code, and what to do when it is.
         self._entered: dict[int, tuple[CodeType, Callable[[FrameType], Any] | None]] = {}
         self._library_code: list[tuple[CodeType, dict[str, Any]]] = []
-        self._listener = UsersCode(self)
+        self._listener, self._pause = UsersCode(self), contextlib.ExitStack()
         self._root: FrameType | None = None
 
     def is_listening(self) -> bool:
@@ -88,6 +87,8 @@ class Recorder:
         was_on, self._is_on, listening.recorder = self._is_on, False, _PLAIN
         if self._is_tracing and was_on:
             raise _Abandoned
+        # The rest of an eager call may do anything, so it finds the collector as it was.
+        self._pause.close()
 
     def fail(self, error: Exception) -> None:
         raise_if_interrupt(error)
@@ -128,7 +129,7 @@ class Recorder:
 
     def _runs_unseen(self, frame: FrameType) -> Any:
         # A signal handler is no part of the call.
-        if any(map(is_handler, frames_from(frame, until=self._root))):
+        if is_in_a_handler(frame, self._root):
             return self.pause_during(frame)
         self.record.has_users_code = True
         what = "its source is missing or has changed, or a library calls it in a way that is unseen"
@@ -228,8 +229,9 @@ class Recorder:
     def recording(self, owner: Any, variables: Sequence[Any] = ()) -> Iterator[Record]:
         """Around one call of `owner` that is given these variables. Hold the lock `tracing`."""
         self._root, outside = sys._getframe(2), self.outside
-        with collector_paused():
+        with self._pause:
             try:
+                self._pause.enter_context(collector_paused())
                 counted = self._start(owner, variables)
                 if not self.record.refusal:
                     self._is_on, listening.recorder = True, self._listener

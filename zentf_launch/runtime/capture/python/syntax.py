@@ -120,7 +120,7 @@ class Instrumenter(ast.NodeTransformer):
     def visit_Expr(self, node: ast.Expr) -> Any:
         """A result that is dropped may differ in a trace, as an assertion's op does from None."""
         is_call, node.value = isinstance(node.value, ast.Call), self.visit(node.value)
-        node.value = node.value.args[0] if is_call else node.value  # type: ignore[attr-defined]
+        node.value = node.value.args[0] if is_call else node.value
         return node
 
     def visit_Call(self, node: ast.Call) -> Any:

@@ -9,6 +9,7 @@ import numpy as np
 
 from ... import compat
 from ...interrupts import raise_if_interrupt
+from ...state import runtime
 from ...tensors import tensor_of
 from ..partial import note_declined
 from . import library
@@ -50,9 +51,16 @@ class Compiled:
         self._name, self._takes, self._failures = name, model.takes, model.failures
         self._weights, self._streams = model.weights, int(settings["NUM_STREAMS"])
         self._recent_threads = deque[int](maxlen=4 * self._streams)
+        runtime.worker.stop_if_ending()
         self.compiled = library.core().compile_model(model.model, "CPU", settings)
         self._idle = [_Request(self.compiled)]
         library.keep_from_child(self)
+
+    def abandon(self) -> list[Any]:
+        """In a forked child, which never runs it."""
+        for weight in self._weights:
+            vars(weight.base).clear()
+        return [self.compiled, *(each.request for each in self._idle)]
 
     def _has_more_threads_than_streams(self) -> bool:
         """`infer` spares a change of thread, but ties its caller to one stream, busy or not."""

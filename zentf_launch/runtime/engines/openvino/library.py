@@ -15,7 +15,6 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
-from ... import exits
 from ...interrupts import raise_if_interrupt
 from ...state import runtime
 from ..contract import Refusal
@@ -80,12 +79,16 @@ def _never_bind_to_a_node() -> None:
 
 
 def _abandon_after_fork() -> None:
-    """The child has none of OpenVINO's threads, and every destructor would wait for them."""
+    """The child has none of OpenVINO's threads, and a destructor would wait for them.
+
+    So its objects are never freed. They must lead to none of Python's, or the child's exit would
+    find the program's objects still in use, and skip their finalisers.
+    """
     global forked
     forked = True
-    for user in list(_users):
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(user))
-    exits.skip_native_destructors()
+    natives = [core()] if core.cache_info().currsize else []
+    for native in (*natives, *(x for user in list(_users) for x in user.abandon())):
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(native))
 
 
 @cache
@@ -106,7 +109,7 @@ def module() -> Any:
 
 @cache
 def core() -> Any:
-    return keep_from_child(module().Core())
+    return module().Core()
 
 
 @cache
@@ -126,13 +129,14 @@ def errors_as_refusals() -> Iterator[None]:
         raise Refusal(" ".join(str(error).split())[-200:]) from None
 
 
-def keep_from_child(user: Any) -> Any:
+def keep_from_child(user: Any) -> None:
+    """In a forked child, `user.abandon()` must give the native objects that it holds."""
     _users.add(user)
-    return user
 
 
 def converted(graph_def: Any) -> Any:
     """Its results are the nodes that nothing reads. Unlike a frontend, this lets Python run on."""
+    runtime.worker.stop_if_ending()
     with tempfile.TemporaryDirectory() as folder:
         with open(path := os.path.join(folder, "graph.pb"), "wb") as file:
             file.write(graph_def.SerializeToString())

@@ -1,5 +1,6 @@
 """From a `Graph` to an OpenVINO model, in which the weights are constants."""
 
+import types
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ from ...graph import analysis
 from ...graph.editable import Graph, Ref
 from ...graph.passes import checks
 from ..contract import Refusal
-from . import library
+from . import library, tails
 from .ops import CHECKS, LARGEST_FLOAT, LARGEST_INTEGER, LOSE_NAN, NO_NAN
 from .vetting import inputs_of
 
@@ -26,16 +27,14 @@ class Model(NamedTuple):
     weights: list[Any]
 
 
-class _Shared:
+def _shared(tensor: Any) -> Any:
     """A tensor's memory, as the writable array that OpenVINO asks for and never writes.
 
     While it is held, TensorFlow gives the variable a new buffer at the next write.
     """
-
-    def __init__(self, tensor: Any) -> None:
-        self._view = np.asarray(memoryview(tensor))
-        interface = self._view.__array_interface__
-        self.__array_interface__ = interface | {"data": (interface["data"][0], False)}
+    interface = (view := np.asarray(memoryview(tensor))).__array_interface__
+    writable = interface | {"data": (interface["data"][0], False)}
+    return np.asarray(types.SimpleNamespace(view=view, __array_interface__=writable))
 
 
 def _weights(graph: Graph, args: Sequence[Any]) -> dict[str, Any]:
@@ -44,7 +43,7 @@ def _weights(graph: Graph, args: Sequence[Any]) -> dict[str, Any]:
     for name, handle in zip(graph.args, args, strict=True):
         if name in graph.frozen:
             value = tf.raw_ops.ReadVariableOp(resource=handle, dtype=graph.variables[name].dtype)
-            found[name] = array = np.asarray(_Shared(value))
+            found[name] = array = _shared(value)
             limit = LARGEST_FLOAT if value.dtype.is_floating else LARGEST_INTEGER
             if not (array.size and -limit < array.min() and array.max() < limit):
                 raise Refusal("a weight is empty, NaN, infinite or huge")
@@ -125,7 +124,9 @@ def _graph_def(graph: Graph) -> Any:
 
 def lowered(graph: Graph, args: Sequence[Any]) -> Model:
     openvino, weights = library.module(), _weights(graph, args)
+    inexact = tails.inexact_nodes(graph)
     failures = checks.add_check_results(graph, _conditions(graph))
+    tails.replace(graph, inexact)
     model = library.converted(_graph_def(graph))
     parameters = {
         name.removesuffix(":0"): each

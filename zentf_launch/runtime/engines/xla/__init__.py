@@ -13,16 +13,17 @@ from ...graph.emit import Registered
 from ...graph.passes import checks, mixed_precision
 from ...memory import Memory
 from ...precision import Precision
-from ...state import runtime
 from ..contract import Executable, Plan, Refusal, Request
 from ..partial import PartialEngine, main_obstacle, note_declined
 from . import repairs, vetting
+from .compiling import compile_by_calling
 from .invariants import Invariants
 from .ops import CHECKS, ROW_LOOKUP
 
 # The compiler's code and heap, and the stacks of the dozen threads that it starts.
 _FIRST_MEMORY = Memory(130e6, 350e6)
 _BYTES_FOR_EACH_NODE = 60e3
+_FUSED_CHECKS = dict.fromkeys(vetting.FUSED_ACTIVATIONS, checks.no_nan(0))
 
 
 def _row(x: Any, at: Any) -> Any:
@@ -48,6 +49,7 @@ class _Compiled:
         tests = [
             *checks.conditions(graph, list(graph.nodes.values()), CHECKS),
             *_gather_rows(graph),
+            *checks.conditions(graph, vetting.fused_activations(graph), _FUSED_CHECKS),
         ]
         if bf16:
             mixed_precision.lower_to_bf16(graph, list(graph.nodes.values()), between=True)
@@ -61,7 +63,7 @@ class _Compiled:
             if name not in graph.variables and not graph.spec((name, 0)).shape.is_fully_defined()
         ]
         try:
-            runtime.worker.compile(lambda: self._function(args))
+            compile_by_calling(self._function, args)
         except tf.errors.OpError as error:
             raise Refusal(brief(error)) from None
 
@@ -113,7 +115,7 @@ class Xla(PartialEngine):
             memory=Memory(size, size),
             first_memory=_FIRST_MEMORY,
             takes_open_sizes=False,
-            can_yield=True,
+            holds_up_exit=True,
         )
 
     def build_body(self, body: Graph, plan: Plan, args: Sequence[Any]) -> Executable:

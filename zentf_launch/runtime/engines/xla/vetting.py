@@ -5,7 +5,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from ...graph import analysis
+from ... import compat
+from ...graph import analysis, eager_origin
 from ...graph.editable import Graph, Node, Ref, must_compile
 from ...graph.effects import CONTROL_FLOW, LOOPS
 from ...graph.passes import checks
@@ -14,6 +15,8 @@ from . import philox, pooling
 from .ops import CHECKS, OPS, ROW_LOOKUP
 
 _REFUSED = "the program says jit_compile=False"
+FUSED_ACTIVATIONS = analysis.names("Relu Relu6")
+_FUSED_BETWEEN, _LONGEST_FUSION = analysis.names("BiasAdd Add AddV2 AddN Identity Reshape"), 4
 
 
 def is_row_lookup(graph: Graph, node: Node) -> bool:
@@ -24,6 +27,22 @@ def is_row_lookup(graph: Graph, node: Node) -> bool:
         and tuple(masks) == (1, 0, 0)
         and graph.spec(node.inputs[1]).shape == [1]
     )
+
+
+def fused_activations(graph: Graph) -> list[Node]:
+    """Those that TensorFlow may run inside a oneDNN kernel, which turns a NaN into a number."""
+    if eager_origin.is_marked(graph.name) or not compat.is_onednn_enabled():
+        return []
+
+    def follows_a_product(name: str, steps: int) -> bool:
+        node = graph.nodes[name]
+        if node.op in analysis.HEAVY or node.op.startswith("FusedBatchNorm"):
+            return True
+        is_between = steps and node.op in _FUSED_BETWEEN
+        return bool(is_between) and any(follows_a_product(x, steps - 1) for x, _ in node.inputs)
+
+    found = graph.find(*FUSED_ACTIVATIONS)
+    return [node for node in found if follows_a_product(node.inputs[0][0], _LONGEST_FUSION)]
 
 
 def _obstacle(graph: Graph, node: Node, varying: set[str]) -> str | None:

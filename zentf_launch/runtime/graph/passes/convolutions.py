@@ -10,6 +10,8 @@ from typing import Any
 import tensorflow as tf
 
 from ....kernels.shapes import volume
+from ... import compat
+from .. import eager_origin
 from ..editable import Graph, Node, Ref
 from .onednn import has_kernel
 
@@ -105,9 +107,8 @@ def _absorb_padding(graph: Graph, conv: Node, window: list[int]) -> None:
         conv.proto.attr["padding"].s = b"SAME"
 
 
-def _rebuild(
-    chain: _Chain, last: Node, activation: Node | None, frozen: bool, onednn: bool
-) -> None:
+def _rebuild(chain: _Chain, last: Node, frozen: bool, onednn: bool) -> None:
+    """A ReLU after it stays a kernel of its own, as oneDNN's fused one turns a NaN into zero."""
     graph, conv = chain.graph, chain.conv
     x, weights = conv.inputs
     kernel = graph.spec(weights).shape.as_list()
@@ -123,18 +124,15 @@ def _rebuild(
     ]
     if onednn:
         attrs: dict[str, Any] = {name: conv.attr(name) for name in ("T", "strides", "padding")}
-        fused = ["BiasAdd", *([activation.op] if activation else [])]
         result = graph.add(
             conv,
             _ONEDNN_DEPTHWISE,
             [x, weights, shift],
             num_args=1,
-            fused_ops=fused,
+            fused_ops=["BiasAdd"],
             _kernel="MklNameChangeOp",
             **attrs,
         )
-        if activation:
-            graph.become(activation, "Identity", activation.inputs, T=_F32)
     else:
         raw = graph.add_like(conv, conv.tensors[0], conv.op, [x, weights], **conv.proto.attr)
         if chain.scale and not into_weights:
@@ -144,7 +142,15 @@ def _rebuild(
             )
         else:
             result = chain.op("BiasAdd", raw, shift)
+    if compat.is_onednn_enabled():
+        graph.nodes[result[0]].proto.attr[compat.UNFUSED].b = True
     graph.become(last, "Identity", [result], T=_F32)
+
+
+def _is_fused_by_tensorflow(chain: _Chain) -> bool:
+    """With oneDNN, it puts a batch norm and the activation after it into one kernel itself."""
+    is_usual = compat.is_onednn_enabled() and not eager_origin.is_marked(chain.graph.name)
+    return is_usual and any(node.op in _BATCH_NORMS for node in chain.nodes)
 
 
 def fold(graph: Graph, *, frozen: bool, onednn_depthwise: bool) -> list[str]:
@@ -181,14 +187,9 @@ def fold(graph: Graph, *, frozen: bool, onednn_depthwise: bool) -> list[str]:
             and conv.attr("padding").s != b"EXPLICIT"
             and has_kernel(_ONEDNN_DEPTHWISE)
         )
-        if chain.scale or onednn:
+        is_activated = (after := only_use(last)) and after.op in ("Relu", "Relu6")
+        if (chain.scale or onednn) and not (is_activated and _is_fused_by_tensorflow(chain)):
             _absorb_padding(graph, conv, kernel.shape.as_list()[:2])
-            after = only_use(last)
-            activation = (
-                after
-                if after and after.op in ("Relu", "Relu6") and after.inputs[0][0] == last.name
-                else None
-            )
-            _rebuild(chain, last, activation, frozen, onednn)
+            _rebuild(chain, last, frozen, onednn)
             done.append(f"{conv.op} {'by oneDNN' if onednn else 'with batch norm folded'}")
     return done

@@ -75,13 +75,27 @@ def inline(graph: Graph) -> None:
         graph.prune()
 
 
+def _convolved(convolution: _Convolution, image: Any, result: Any) -> Any:
+    """For an empty batch, oneDNN's kernels give a result in the shape of their input."""
+    if convolution.image[0] is not None:
+        return result
+    batch, *sides, _ = tf.unstack(tf.shape(image))
+    lost = [size - 1 if convolution.padding == "VALID" else 0 for size in convolution.kernel[:2]]
+    axes = zip(sides, lost, convolution.strides[1:3], strict=True)
+    sides = [(side - margin + step - 1) // step for side, margin, step in axes]
+    shaped = tf.reshape(result, [batch, *sides, convolution.kernel[3]])
+    shaped.set_shape(result.shape)
+    return shaped
+
+
 def _depthwise(op: str, convolution: _Convolution, a: Any, b: Any, *dy: Any) -> Any:
     height, width, _, outputs = convolution.kernel
     kernel = [height, width, convolution.groups, outputs // convolution.groups]
     stride = convolution.strides[2]
     attrs = {"strides": [1, stride, stride, 1], "padding": convolution.padding}
     if op == "Conv2D":
-        return tf.raw_ops.DepthwiseConv2dNative(input=a, filter=tf.reshape(b, kernel), **attrs)
+        result = tf.raw_ops.DepthwiseConv2dNative(input=a, filter=tf.reshape(b, kernel), **attrs)
+        return _convolved(convolution, a, result)
     if op == "Conv2DBackpropInput":
         gradient = tf.nn.depthwise_conv2d_backprop_input(a, tf.reshape(b, kernel), *dy, **attrs)
         gradient.set_shape(convolution.image)
@@ -98,7 +112,8 @@ def _by_groups(op: str, convolution: _Convolution, a: Any, b: Any, *dy: Any) -> 
     if op == "Conv2D":
         pairs = zip(split(a), split(b), strict=True)
         parts = [tf.raw_ops.Conv2D(input=x, filter=w, **attrs) for x, w in pairs]
-    elif op == "Conv2DBackpropInput":
+        return _convolved(convolution, a, tf.concat(parts, 3))
+    if op == "Conv2DBackpropInput":
         backward = partial(
             tf.raw_ops.Conv2DBackpropInput, input_sizes=tf.concat([a[:3], [inputs]], 0)
         )

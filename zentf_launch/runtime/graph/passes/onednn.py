@@ -4,6 +4,7 @@ TensorFlow holds both libraries. Eigen's gradients are two to four times slower 
 """
 
 from functools import cache
+from typing import Any
 
 import tensorflow as tf
 
@@ -63,13 +64,27 @@ def _is_plain_pool(graph: Graph, node: Node) -> bool:
     return all(size >= k and (is_valid or (k == step and not size % k)) for size, k, step in axes)
 
 
+def _has_nan(x: Any) -> Any:
+    """Also if it holds both infinities, which costs only speed."""
+    return tf.math.is_nan(tf.reduce_sum(x))
+
+
 def _reroute_pool(graph: Graph, node: Node) -> None:
-    """oneDNN's gradient reads where each maximum was, which only its own forward op records."""
-    attrs = {name: node.attr(name) for name in ("T", "ksize", "strides", "padding")} | BY_NAME
-    image, _, dy = node.inputs
-    pooled = graph.add(node, "_MklNativeMaxPool", [image], workspace_enabled=True, **attrs)
-    inputs = [image, pooled, dy, (pooled[0], 1)]
-    graph.become(node, "_MklNativeMaxPoolGrad", inputs, workspace_enabled=True, **attrs)
+    """oneDNN's gradient reads where each maximum was, which only its own forward op records.
+
+    It passes over a NaN that Eigen would choose, so an image that holds one still goes to Eigen.
+    """
+    attrs = {name: node.attr(name) for name in ("T", "ksize", "strides", "padding")}
+    image, result, dy = node.inputs
+    has_nan = graph.expand(node, _has_nan, _has_nan, [image])
+    switch, _ = graph.add(node, "Switch", [image, has_nan], T=attrs["T"])
+    by_eigen = graph.add(node, node.op, [(switch, 1), result, dy], **attrs)
+    attrs |= {**BY_NAME, "workspace_enabled": True}
+    pooled = graph.add(node, "_MklNativeMaxPool", [(switch, 0)], **attrs)
+    inputs = [(switch, 0), pooled, dy, (pooled[0], 1)]
+    by_onednn = graph.add(node, "_MklNativeMaxPoolGrad", inputs, **attrs)
+    merged = graph.add(node, "Merge", [by_onednn, by_eigen], T=attrs["T"], N=2)
+    graph.become(node, "Identity", [merged], T=attrs["T"])
 
 
 def reroute(graph: Graph) -> list[str]:

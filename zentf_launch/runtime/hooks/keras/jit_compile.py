@@ -7,14 +7,16 @@ from typing import Any
 
 from ....patching import Patch, definer
 from ...config import Config
-from ...ownership import frames
+from ...ownership import MODELLING, frames, package_of_code
 
 # By id, as a model may define its own equality.
 _refusing: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
 
 
 def is_refused_by_calling_model() -> bool:
-    methods = (frame for frame in frames() if frame.f_code.co_varnames[:1] == ("self",))
+    """Only Keras's frames are read, as reading a frame's locals keeps them alive."""
+    own = (x for x in frames() if package_of_code(x.f_code, x.f_globals) in MODELLING)
+    methods = (frame for frame in own if frame.f_code.co_varnames[:1] == ("self",))
     return bool(_refusing) and any(id(frame.f_locals.get("self")) in _refusing for frame in methods)
 
 
