@@ -66,12 +66,12 @@ def test_an_edit_during_a_run_does_not_reach_later_runs(job):
 
 def test_none_of_the_users_code_is_stored_and_what_was_is_removed(job, tmp_path):
     store = tmp_path / "store"
-    Store(str(store)).put("verdicts", "other", Entry({}, 1))
+    assert job(folder="project")[::2] == job(folder="project")[::2] == (555, 3)
+    assert not any(b"collatz" in each.read_bytes() for each in store.rglob("*.zentf"))
     (older := store / "conversions" / digest("job.py") / "entry.zentf").parent.mkdir(parents=True)
     older.write_text("collatz")
-    answer, _, count = job(folder="project")
-    assert (answer, count) == (555, 3)
-    assert not any(b"collatz" in each.read_bytes() for each in store.rglob("*.zentf"))
+    Store(str(store)).put("verdicts", "other", Entry({}, 1))
+    assert not older.exists()
 
 
 def test_nonsense_and_a_folder_that_others_can_write_give_a_cold_run(job, tmp_path):

@@ -87,6 +87,8 @@ def test_a_new_seed_or_generator_holds_from_the_next_call(keras, hook):
         return x + noise + tf.random.get_global_generator().normal([3])
 
     def work():
+        # Up to Keras 3.12, a new seed leaves the global generator as it is.
+        keras.backend.clear_session()
         layer = layer_of(keras, call)
         for seed, of_generator in ((0, 0), (7, 0), (7, 1)):
             keras.utils.set_random_seed(seed)

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 import pytest
 import tensorflow as tf
+from conftest import hook_module
 
 v1 = tf.compat.v1
 PICTURES = np.random.default_rng(0).standard_normal((5, 8, 8, 3), np.float32)
@@ -60,8 +61,14 @@ def heat(hook, run):
 def test_inference_reaches_the_engine_at_every_size(hook, net):
     operations = len(net.session.graph.get_operations())
     heat(hook, net)
-    for rows in (5, 1, 1, 3, 3, 0):
+    for rows in (5, 1, 1, 3, 3):
         agree(hook, lambda rows=rows: net(rows))
+    if hook_module("compat").is_onednn_enabled():
+        # Its convolution gives an empty batch the wrong shape, so plain TensorFlow fails too.
+        with pytest.raises(tf.errors.InvalidArgumentError, match="size-incompatible"):
+            net(0)
+    else:
+        agree(hook, lambda: net(0))
     assert len(net.session.graph.get_operations()) == operations
 
 

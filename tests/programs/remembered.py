@@ -51,6 +51,13 @@ def noted(self, plan, *rest):
     return build(self, plan, *rest)
 
 
+def traced_and_noted(self, *arguments):
+    traced.add(self.name)
+    return trace(self, *arguments)
+
+
+capture = importlib.import_module(f"{package.__name__}.capture.target").CaptureTarget
+traced, trace, capture.build = set(), capture.build, traced_and_noted
 controller.Controller._judge, function.FunctionTarget.build = fixed, noted
 weights = tf.Variable(np.random.default_rng(options.seed).standard_normal((9, 9), "float32"))
 x = np.full((2, 9), 0.4321, "float32")
@@ -75,7 +82,7 @@ model = keras.Sequential([keras.Input((9,)), *(keras.layers.Dense(9) for _ in ra
 runtime.config = dataclasses.replace(runtime.config, patience=1)
 for _ in range(300):
     model(x)
-    found["eager_calls"] += not any("m: its eager calls are traced" in str(each) for each in log)
+    found["eager_calls"] += "m" not in traced
 found["cached"] = any(
     each.cached for site in usage.sites.values() if site.name == "step" for each in site.outcomes
 )

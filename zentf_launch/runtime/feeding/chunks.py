@@ -77,7 +77,7 @@ class Chunked:
         if graph.find(*effects.CONTROL_FLOW) or not effects.is_pure(graph.op_types()):
             return None
         shapes = {x: (sizes[0], *graph.spec((x, 0)).shape[1:]) for x in graph.args[:inputs]}
-        if rows.computes_with_sizes(graph):
+        if rows.computes_with_sizes(graph, has_open_rows=True):
             return None
         sized = with_shapes(graph, shapes)
         room = min(_MOST_BYTES, *runtime.memory.room().spare)

@@ -92,15 +92,18 @@ def _picks_a_known_size(graph: Graph, node: Node) -> bool:
     return None not in shape.as_list()[first : last : int(step[0])]
 
 
-def computes_with_sizes(graph: Graph) -> bool:
-    """Whether an open size reaches a value, as in a mean by hand, and not only a result's shape."""
+def computes_with_sizes(graph: Graph, *, has_open_rows: bool = False) -> bool:
+    """Whether a size reaches a value, as in a mean by hand, and not only a result's shape.
+
+    Where the rows are open, a size that is known cannot be their number, and does not count.
+    """
     sizes = set[str]()
     for node in graph.in_order():
         shaping = _SHAPING.get(node.op)
         if node.op in analysis.SHAPE_READERS:
             sizes.add(node.name)
         elif any(name in sizes for at, (name, _) in enumerate(node.inputs) if at != shaping):
-            sizes |= set() if _picks_a_known_size(graph, node) else {node.name}
+            sizes |= set() if has_open_rows and _picks_a_known_size(graph, node) else {node.name}
     return any(name in sizes for name, _ in graph.outputs)
 
 

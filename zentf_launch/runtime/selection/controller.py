@@ -62,7 +62,7 @@ class Controller:
         self.ledger = Ledger(target, call)
         self._history, self._load = self.ledger.history, Load()
         # A cycle would keep a dropped function's weights until one more collection.
-        me = weakref.proxy(self)
+        me: Any = weakref.proxy(self)
         wake, drop = partial(Controller._wake, me), partial(Controller._drop_mismatched, me)
         auditor = Auditor(target.name, target.audit, self._history, drop, clock)
         auditor.remembered_seconds = self.ledger.remembered.call_seconds
