@@ -134,3 +134,12 @@ def test_a_trace_that_failed_an_audit_is_not_made_by_the_next_run(tmp_path):
     assert (wrong, warnings, row["reason"]) == (0, 0, "its trace failed an audit in an earlier run")
     wrong, warnings, row = launch("--audit", "off", "--cache", "off")
     assert (wrong, warnings, row["audits"]) == (200, 0, {"calls": 0, "largest_error": None})
+
+
+def test_an_audited_call_does_not_end_a_benchmarks_warm_up():
+    program = hot_program(Drifting())
+    controller, before = program.controller, runtime.settling_calls
+    force_an_audit(program)
+    controller._is_settling, controller._due = True, float("inf")
+    assert are_right(program, 1) == [True]
+    assert runtime.settling_calls == before + 1

@@ -98,6 +98,7 @@ def statuses(*words):
     return [(row["contender"], row["status"]) for row in shown["results"]]
 
 
+@pytest.mark.full
 def test_amds_settings_are_wrong_on_training(plugin_python):
     found = statuses(
         "--python", plugin_python, "--contenders", "amd-threads", "--batch", "16", "train_mlp"
@@ -120,6 +121,7 @@ print(sys.argv[1], "ZENTF_INSTANCE" in os.environ)
     assert [status for _, status in found] == ["ok", "ok", "crash", "timeout", "wrong"]
 
 
+@pytest.mark.full
 def test_model_files_of_each_kind(tmp_path):
     run(sys.executable, PROGRAMS / "model_files.py", tmp_path)
     assert statuses(tmp_path / "saved", "--input-shape", "2x5x8") == [

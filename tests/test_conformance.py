@@ -61,6 +61,7 @@ def test_a_listed_op_without_a_case_fails():
     assert "fault: Lgamma float32: no case" in output
 
 
+@pytest.mark.full
 def test_every_keras_layer_is_right_with_the_plugin(plugin_python, tmp_path):
     program, options = PROGRAMS / "keras_layers.py", ("--python", plugin_python, "-v", "--backend")
     run("zentf-run", *options, "eigen", "-E", program, tmp_path / "plain.npz", timeout=900)

@@ -11,6 +11,7 @@ from support import REPOSITORY, run
 from zentf_launch.bench import corpus
 
 
+@pytest.mark.full
 def test_two_workloads_give_plain_pythons_answers_and_a_second_run_resumes(tmp_path):
     for package in ("keras_tuner", "sonnet"):
         pytest.importorskip(package)

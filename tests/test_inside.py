@@ -30,8 +30,11 @@ def passes(name, *flags, python=(), **env):
     return " passed" in done.stdout
 
 
-@pytest.mark.parametrize("package", PACKAGES)
-@pytest.mark.parametrize("name", ["model_calls", "array_loops", "parts", "recorded"])
+# CI runs Keras 2 on TensorFlow 2.15, so it leaves out tf-keras, which is the same code.
+@pytest.mark.parametrize(
+    "package", [pytest.param(x, marks=[pytest.mark.full] * (x == "tf_keras")) for x in PACKAGES]
+)
+@pytest.mark.parametrize("name", ["parts", "array_loops", "model_calls", "recorded"])
 def test_keras(name, package):
     assert passes(name, KERAS_PACKAGES=package)
 

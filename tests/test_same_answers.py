@@ -52,6 +52,7 @@ def test_scenarios(target, plain, tmp_path, flags, reported):
         ]
 
 
+@pytest.mark.full
 def test_the_examples_reach_plain_accuracy(target, tmp_path):
     def accuracy(*command):
         return float(re.findall(r"accuracy: ([\d.]+)", run(*command).stdout)[-1])

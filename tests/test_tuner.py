@@ -123,6 +123,7 @@ def test_ctrl_c_keeps_the_finished_trials(script):
     assert "on auto" not in runs.read_text()
 
 
+@pytest.mark.full
 def test_a_real_model_and_its_shapes(own_home):
     done = run("zentf-tune", "mlp", "--batch", "2", "--shapes", "--search", "kernels")
     assert "2 product(s) with static shapes" in done.stderr

@@ -13,8 +13,8 @@ from .sampler import PARTS, Sampler
 from .usage import Site, sites
 
 # Under `python`, the collector's walks through the imported modules take this share of their time
-# more. It cannot be measured inside a run, and this is a rough guess.
-_COLLECTORS_SHARE = 0.4
+# more. It cannot be measured inside a run, and is from imports of Keras on one machine.
+_COLLECTORS_SHARE = 0.2
 # The tapes' hook adds its own.
 gauges: list[Gauge] = []
 

@@ -92,13 +92,13 @@ class Controller:
             entry, outputs = self._dispatch.run(route, call, history.is_crowded)
         finally:
             callers.discard(thread)
+        runtime.settling_calls += self._is_settling
         if entry is self._dispatch.audited:
             return outputs
         seconds = self._clock() - start
         entry.seconds += seconds
         history.add(sizes, seconds, entry.is_kept)
         self._target.note_answer(entry, seconds)
-        runtime.settling_calls += self._is_settling
         return outputs
 
     def _wake(self) -> None:
