@@ -8,6 +8,7 @@ import operator, queue, threading, types, weakref
 import numpy as np
 import tensorflow as tf
 import {package} as keras
+custom_gradient = getattr(keras, "ops", tf).custom_gradient
 
 class Plain:
     def __init__(self, v): self.v = v

@@ -39,6 +39,9 @@ USES = [
     "with tf.name_scope('part'):\n    x = x - {v}",
     "try:\n    x = x * {v}\nfinally:\n    x = x + 1",
     "def inner(y, by={v}):\n    return y * by\nx = inner(x)",
+    "@custom_gradient\ndef turned(y):\n    def backward(*dys, upstream=None):\n"
+    "        return (dys[0] if upstream is None else upstream) * {v}\n"
+    "    return tf.identity(y), backward\nx = turned(x)",
     "match int({v}):\n    case 1:\n        x = x + 1\n    case other:\n        x = x * other",
 ]
 # Ways in which a library calls the user's Python. Each is some set-up and a statement.
@@ -60,11 +63,10 @@ CALLBACKS = [
         "x = f{n}(x)",
     ),
     (
-        "custom{n} = getattr(getattr(keras, 'ops', tf), 'custom_gradient')\n"
         "def f{n}(y):\n    def backward(*given, upstream=None):\n"
         "        return (given[0] if upstream is None else upstream) * {v}\n"
         "    return tf.identity(y), backward",
-        "x = (keras.ops if hasattr(keras, 'ops') else tf).custom_gradient(f{n})(x)",
+        "x = custom_gradient(f{n})(x)",
     ),
     ("@tf.function\ndef f{n}(y):\n    return y * {v}", "x = f{n}(x)"),
 ]
