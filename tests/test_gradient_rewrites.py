@@ -20,6 +20,7 @@ from zentf_launch.runtime.graph.passes import grouped, onednn
 from zentf_launch.runtime.graph.rewriting import Rewriter
 
 pytestmark = pytest.mark.xdist_group("tensorflow")
+IS_ONEDNN_REALLY_ON = compat.is_onednn_enabled
 needs_onednn = pytest.mark.skipif(
     not (CONFIG.avx2 and onednn.has_kernel("_MklNativeConv2D"))
     or "avx512_core" in probe().cpu.levels
@@ -191,8 +192,9 @@ def test_an_open_size_of_one_still_broadcasts():
     padding=st.sampled_from(["SAME", "VALID"]),
 )
 def test_a_grouped_convolution_and_its_gradients_leave_xla(
-    batch, size, window, channels, strides, padding
+    monkeypatch, batch, size, window, channels, strides, padding
 ):
+    monkeypatch.setattr(compat, "is_onednn_enabled", IS_ONEDNN_REALLY_ON)
     groups, inputs, outputs = channels
     args = [noise(batch, *size, groups * inputs), noise(*window, inputs, groups * outputs)]
     # Keras compiles each one so.
