@@ -10,7 +10,7 @@ from test_selection import Fake, Program, X, log, texts  # noqa: F401
 
 from zentf_launch.runtime.selection import recall
 from zentf_launch.runtime.state import runtime
-from zentf_launch.store import Store
+from zentf_launch.shared.store import Store
 
 pytestmark = pytest.mark.xdist_group("tensorflow")
 
@@ -100,7 +100,7 @@ def test_no_call_is_audited_if_that_is_off_or_would_show(monkeypatch, why):
     if why == "off":
         monkeypatch.setattr(runtime, "config", replace(runtime.config, audit="off"))
     else:
-        monkeypatch.setattr("zentf_launch.runtime.compat.is_deterministic", lambda: True)
+        monkeypatch.setattr("zentf_launch.runtime.compat.core.is_deterministic", lambda: True)
     program.call(2)
     engine.factors = iter([2.0] * 300)
     assert not any(are_right(program, 300))
@@ -108,7 +108,7 @@ def test_no_call_is_audited_if_that_is_off_or_would_show(monkeypatch, why):
 
 WITHOUT_GUARDS = """import sys, keras, tensorflow as tf
 from importlib import import_module
-import_module("_zentf_launch.runtime.capture.python.guards").Guards.holds = lambda *_: True
+import_module("_zentf_launch.runtime.tracer.python.guards").Guards.holds = lambda *_: True
 import_module("_zentf_launch.runtime.reporting.usage").Site.measuring = False
 import_module("_zentf_launch.runtime.reporting.findings")._HOT_SECONDS = 0
 class Scaled(keras.layers.Layer):

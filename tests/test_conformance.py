@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from support import PROGRAMS, run
 
-from zentf_launch.engine_table import ENGINES
 from zentf_launch.runtime.engines.zentf.ops import OPS
+from zentf_launch.shared.engine_table import ENGINES
 
 
 def assert_conforms(*command, **env):

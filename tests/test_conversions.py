@@ -5,7 +5,7 @@ import json
 import pytest
 from support import run
 
-from zentf_launch.store import Entry, Store, digest
+from zentf_launch.shared.store import Entry, Store, digest
 
 PROGRAM = """
 import sys, tensorflow as tf; from pathlib import Path

@@ -13,14 +13,14 @@ from test_rewrites import CONFIG, as_launched  # noqa: F401
 from tracing import traced
 
 from zentf_launch import probe
-from zentf_launch.runtime import compat
+from zentf_launch.runtime.compat import core
 from zentf_launch.runtime.graph import editable
 from zentf_launch.runtime.graph.emit import Registered
 from zentf_launch.runtime.graph.passes import grouped, onednn
 from zentf_launch.runtime.graph.rewriting import Rewriter
 
 pytestmark = pytest.mark.xdist_group("tensorflow")
-IS_ONEDNN_REALLY_ON = compat.is_onednn_enabled
+IS_ONEDNN_REALLY_ON = core.is_onednn_enabled
 needs_onednn = pytest.mark.skipif(
     not (CONFIG.avx2 and onednn.has_kernel("_MklNativeConv2D"))
     or "avx512_core" in probe().cpu.levels
@@ -31,7 +31,7 @@ needs_onednn = pytest.mark.skipif(
 
 @pytest.fixture(autouse=True)
 def as_under_eigen(monkeypatch):
-    monkeypatch.setattr(compat, "is_onednn_enabled", lambda: False)
+    monkeypatch.setattr(core, "is_onednn_enabled", lambda: False)
 
 
 def with_gradients(model):
@@ -194,7 +194,7 @@ def test_an_open_size_of_one_still_broadcasts():
 def test_a_grouped_convolution_and_its_gradients_leave_xla(
     monkeypatch, batch, size, window, channels, strides, padding
 ):
-    monkeypatch.setattr(compat, "is_onednn_enabled", IS_ONEDNN_REALLY_ON)
+    monkeypatch.setattr(core, "is_onednn_enabled", IS_ONEDNN_REALLY_ON)
     groups, inputs, outputs = channels
     args = [noise(batch, *size, groups * inputs), noise(*window, inputs, groups * outputs)]
     # Keras compiles each one so.

@@ -146,7 +146,7 @@ def test_exports_are_quoted(tmp_path):
     nasty = "/a b/'$(touch hacked)'\n`x`"
     script = f'eval "$({BIN}/zentf-run --print-env)"; printf %s "$PYTHONPATH"'
     assert run("sh", "-c", script, env={"PYTHONPATH": nasty}, cwd=tmp_path).stdout.endswith(
-        f"bootstrap:{nasty}"
+        f"bootstrap/site:{nasty}"
     )
     assert not list(tmp_path.iterdir())
 

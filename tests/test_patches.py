@@ -8,7 +8,7 @@ import types
 import pytest
 from support import REPOSITORY, run
 
-from zentf_launch.patching import Patch, Registry
+from zentf_launch.shared.patching import Patch, Registry
 
 
 def test_a_hook_that_half_fits_leaves_nothing_behind():
@@ -42,7 +42,7 @@ def settings():
 before = settings()
 for turn in range(2):
     zentf_launch.enable(engine="openvino", report="r.json", quiet=1)
-    registry = sys.modules["_zentf_launch.patching"].registry
+    registry = sys.modules["_zentf_launch.shared.patching"].registry
     patched = [(each.owner, each.name, each.before) for each in reversed(registry.applied)]
     first = answers()
     zentf_launch.disable()

@@ -9,9 +9,9 @@ from support import write_tree
 
 from zentf_launch.machine.memory import Limit, Usage, read_usage
 from zentf_launch.machine.root import Root
+from zentf_launch.runtime.assumptions.precision import FP32
 from zentf_launch.runtime.engines.contract import Plan
-from zentf_launch.runtime.memory import Memory, room_in
-from zentf_launch.runtime.precision import FP32
+from zentf_launch.runtime.process.memory import Memory, room_in
 from zentf_launch.runtime.selection import policy
 from zentf_launch.runtime.selection.policy import Build, Outlook
 from zentf_launch.runtime.selection.verdicts import History

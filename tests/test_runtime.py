@@ -141,7 +141,7 @@ def test_the_installed_package_is_whole_and_has_one_top_level_name(tmp_path):
         "0",
     )
     done = run(sys.executable, "-c", code, "-v", *model, cwd=tmp_path)
-    assert str(Path(site, "zentf_launch", "runtime", "bootstrap")) in done.stderr
+    assert str(Path(site, "zentf_launch", "bootstrap", "site")) in done.stderr
     assert "step: " in done.stderr
 
 

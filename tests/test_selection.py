@@ -10,22 +10,22 @@ import tensorflow as tf
 from tracing import traced
 
 from zentf_launch.runtime import engines, events
+from zentf_launch.runtime.assumptions.precision import BF16, FP32
 from zentf_launch.runtime.config import Config
 from zentf_launch.runtime.engines import Lineup, lineup
 from zentf_launch.runtime.engines.contract import Plan, Refusal
 from zentf_launch.runtime.events import Log
 from zentf_launch.runtime.graph.emit import Registered
-from zentf_launch.runtime.memory import Budget, Memory, Room
-from zentf_launch.runtime.precision import BF16, FP32
+from zentf_launch.runtime.process.build_thread import Worker
+from zentf_launch.runtime.process.memory import Budget, Memory, Room
+from zentf_launch.runtime.process.weights import Weights
 from zentf_launch.runtime.reporting.usage import Outcome
 from zentf_launch.runtime.selection import controller, recall, trial
 from zentf_launch.runtime.selection.controller import Controller, State
-from zentf_launch.runtime.selection.function import FunctionTarget
 from zentf_launch.runtime.selection.race import Race
 from zentf_launch.runtime.state import BuildTimes, here, runtime
-from zentf_launch.runtime.weights import Weights
-from zentf_launch.runtime.worker import Worker
-from zentf_launch.store import Store
+from zentf_launch.runtime.targets.function import FunctionTarget
+from zentf_launch.shared.store import Store
 
 pytestmark = pytest.mark.xdist_group("tensorflow")
 X = tf.ones((2, 3))

@@ -12,7 +12,7 @@ import pytest
 from support import BIN, PROGRAMS, run
 
 from zentf_launch import Request, plan
-from zentf_launch.store import Entry, Store
+from zentf_launch.shared.store import Entry, Store
 
 PARTS = {"CPU": "one"}
 pytestmark = pytest.mark.xdist_group("store")
@@ -146,7 +146,7 @@ def test_a_full_or_read_only_disk_gives_a_cold_run(tmp_path, options):
 def test_a_kill_during_a_write_leaves_the_old_entry(tmp_path):
     code = f"""
 import os
-from zentf_launch.store import Entry, Store
+from zentf_launch.shared.store import Entry, Store
 store = Store({str(tmp_path)!r})
 store.put("verdicts", "f", Entry({PARTS}, "old"))
 store.claim("verdicts", "f", {PARTS}).pop_all()

@@ -18,7 +18,7 @@ from support import (
     write_tree,
 )
 
-from zentf_launch import pools
+from zentf_launch.bootstrap import pools
 from zentf_launch.planning import threads
 from zentf_launch.planning.planner import make_plan
 from zentf_launch.planning.program import Program

@@ -2,9 +2,9 @@
 
 import tensorflow as tf
 
+from zentf_launch.runtime.assumptions.precision import FP32
 from zentf_launch.runtime.engines.contract import Request
 from zentf_launch.runtime.graph.traced import Traced
-from zentf_launch.runtime.precision import FP32
 
 # The runtime holds functions weakly.
 _alive = []

@@ -11,7 +11,7 @@ from .planning.program import resolve
 from .planning.request import Request
 from .planning.settings import users_environment
 from .planning.stack import inspect
-from .store import Store, folder_for
+from .shared.store import Store, folder_for
 from .table.reading import BUILT_IN, read_table, read_tables
 
 __all__ = ["LaunchError", "Machine", "Plan", "Request", "plan", "probe"]

@@ -130,7 +130,7 @@ def test_a_librarys_own_settings_are_guarded(keras, hook, monkeypatch):
 def test_a_file_of_the_users_is_no_library_whatever_its_name(tmp_path, name):
     namespace = {"__name__": name, "__file__": str(tmp_path / f"{name}.py")}
     exec(compile("def call(): pass", namespace["__file__"], "exec"), namespace)
-    ownership = hook_module("ownership")
+    ownership = hook_module("process.ownership")
     assert not ownership.is_library(ownership.package_of_value(namespace["call"]))
     assert ownership.is_library(ownership.package_of_value(importlib.import_module("wave").open))
 

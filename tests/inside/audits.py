@@ -11,7 +11,7 @@ import zentf_launch
 
 @pytest.fixture
 def without_guards(monkeypatch):
-    monkeypatch.setattr(hook_module("capture.python.guards").Guards, "holds", lambda *_: True)
+    monkeypatch.setattr(hook_module("tracer.python.guards").Guards, "holds", lambda *_: True)
 
 
 def row_of(name, monkeypatch):

@@ -29,7 +29,7 @@ class Hook:
     @contextlib.contextmanager
     def aside(self):
         """No patch is on inside. Unlike `disable()`, this keeps the builds for afterwards."""
-        registry = sys.modules["_zentf_launch.patching"].registry
+        registry = sys.modules["_zentf_launch.shared.patching"].registry
         applied, answered = list(registry.applied), self.answered.total()
         wait_for_builds()
         registry.undo()

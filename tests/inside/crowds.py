@@ -53,7 +53,7 @@ class Service:
 @pytest.fixture
 def batches(monkeypatch):
     """The number of calls in each batch that was run."""
-    merged, found = hook_module("selection.merging").Merged, []
+    merged, found = hook_module("targets.merging").Merged, []
 
     def together(self, calls, run=merged.together):
         found.append(len(calls))
@@ -88,7 +88,7 @@ def test_waiting_calls_run_as_one_batch_and_keep_their_own_errors(hook, batches)
 
 
 def test_a_bad_request_as_the_sample_only_puts_the_merged_build_off(hook, monkeypatch):
-    function, bad = hook_module("selection.function"), [tf.constant([[1, 2, 50]])]
+    function, bad = hook_module("targets.function"), [tf.constant([[1, 2, 50]])]
 
     def merged(engine, graph, plan, args, reference, build=function.merged):
         return build(engine, graph, plan, [bad.pop(), *args[1:]] if bad else args, reference)

@@ -35,12 +35,12 @@ def outcomes():
 @pytest.fixture
 def shortcuts(monkeypatch):
     """The ops that the hook has run by itself."""
-    module, taken = hook_module("compat").pywrap_tfe, []
+    module, taken = hook_module("compat.core").pywrap_tfe, []
     execute = module.TFE_Py_FastPathExecute
 
     def noted(context, op, *rest):
         result = execute(context, op, *rest)
-        if sys._getframe(1).f_code.co_filename.endswith("hooks/operators.py"):
+        if sys._getframe(1).f_code.co_filename.endswith("shortcuts/operators.py"):
             taken.append(op)
         return result
 

@@ -40,7 +40,7 @@ def whole_traces(hook):
 
 
 def guards_of(layer):
-    capture = hook_module("capture.capture").capture_of(layer, "layer")
+    capture = hook_module("tracer.capture").capture_of(layer, "layer")
     (entry,) = (x for each in capture._controllers.values() for x in each.ledger.kept)
     return entry.guards[-1]
 
@@ -422,7 +422,7 @@ def test_recording_leaves_classes_and_functions_as_they_were(keras, hook):
 
 def while_tracing(monkeypatch, step):
     """Its frame passes for the runtime's own, so the recorder lets it run."""
-    trace = hook_module("capture.trace")
+    trace = hook_module("tracer.trace")
 
     def interrupted(*args, keep=trace.keep_failures):
         step()
@@ -492,9 +492,9 @@ def test_a_trace_races_with_its_guards_on_its_side(
 
         monkeypatch.setattr(owner, name, method)
 
-    slowed(hook_module("capture.target").CaptureTarget, "_eager", 1.0)
-    slowed(hook_module("capture.python.guards").Guards, "holds", guard_seconds)
-    monkeypatch.setattr(hook_module("selection.function").policy, "survey_of", lambda nodes: None)
+    slowed(hook_module("tracer.target").CaptureTarget, "_eager", 1.0)
+    slowed(hook_module("tracer.python.guards").Guards, "holds", guard_seconds)
+    monkeypatch.setattr(hook_module("targets.function").policy, "survey_of", lambda nodes: None)
     layer = layer_of(keras, lambda self, x: x + 1)
     for _ in range(20):
         layer(X)

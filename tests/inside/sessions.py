@@ -63,7 +63,7 @@ def test_inference_reaches_the_engine_at_every_size(hook, net):
     heat(hook, net)
     for rows in (5, 1, 1, 3, 3):
         agree(hook, lambda rows=rows: net(rows))
-    if hook_module("compat").is_onednn_enabled():
+    if hook_module("compat.core").is_onednn_enabled():
         # Its convolution gives an empty batch the wrong shape, so plain TensorFlow fails too.
         with pytest.raises(tf.errors.InvalidArgumentError, match="size-incompatible"):
             net(0)

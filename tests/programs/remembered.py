@@ -23,7 +23,7 @@ controller, function, policy, state, usage = (
     importlib.import_module(f"{package.__name__}.{name}")
     for name in (
         "selection.controller",
-        "selection.function",
+        "targets.function",
         "selection.policy",
         "state",
         "reporting.usage",
@@ -56,7 +56,7 @@ def traced_and_noted(self, *arguments):
     return trace(self, *arguments)
 
 
-capture = importlib.import_module(f"{package.__name__}.capture.target").CaptureTarget
+capture = importlib.import_module(f"{package.__name__}.tracer.target").CaptureTarget
 traced, trace, capture.build = set(), capture.build, traced_and_noted
 controller.Controller._judge, function.FunctionTarget.build = fixed, noted
 weights = tf.Variable(np.random.default_rng(options.seed).standard_normal((9, 9), "float32"))

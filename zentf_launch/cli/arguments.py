@@ -15,7 +15,7 @@ from ..planning.program import resolve
 from ..planning.request import Request
 from ..planning.settings import users_environment
 from ..planning.stack import inspect
-from ..store import OFF
+from ..shared.store import OFF
 from ..table import parameters
 
 

@@ -12,7 +12,7 @@ from ..doctor.drawing import draw, draw_checks
 from ..errors import LaunchError
 from ..machine.capture import write_capture
 from ..planning.request import Request
-from ..store import FORMAT, MOST_BYTES, Store, folder_for
+from ..shared.store import FORMAT, MOST_BYTES, Store, folder_for
 from ..table.parameters import PARAMETERS
 from . import arguments, options
 from .boundary import guarded, say

@@ -74,7 +74,7 @@ def openvino() -> float:
     )
     x, matrix = _noise(2, 16), tf.Variable(_noise(16, 16))
     trace = _traced(lambda x: x @ matrix).get_concrete_function(x)
-    atomic = import_module("_zentf_launch.runtime.compat").atomic_of(trace)
+    atomic = import_module("_zentf_launch.runtime.compat.core").atomic_of(trace)
     graph = traced.Traced.of_function(atomic, bypass_plugin=True).graph()
     engine, args = (
         engines.load("openvino", config.Config()),

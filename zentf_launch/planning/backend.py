@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from ..engine_table import ENGINES, choosable
 from ..errors import LaunchError
 from ..machine import Machine
+from ..shared.engine_table import ENGINES, choosable
 from . import faults
 from .plans import Plan
 from .request import Request

@@ -9,7 +9,7 @@ from .settings import Settings
 
 VARIABLE = "ZENTF_LAUNCH_RUNTIME"
 BOOTSTRAP = os.path.join(
-    os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "runtime", "bootstrap"
+    os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "bootstrap", "site"
 )
 # With these the hook only decides whether the plugin loads.
 IDLE: dict[str, Any] = {

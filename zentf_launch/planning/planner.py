@@ -5,7 +5,7 @@ from typing import Any
 
 from ..errors import LaunchError
 from ..machine import Machine
-from ..store import folder_for
+from ..shared.store import folder_for
 from ..table.reading import Entry
 from . import faults, zendnn
 from .allocator import set_allocator

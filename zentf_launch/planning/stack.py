@@ -6,7 +6,7 @@ import sys
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from ..engine_table import choosable
+from ..shared.engine_table import choosable
 from .libraries import contains, find_library, is_elf
 
 _TENSORFLOWS = (

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from .config import Config
-from .hooks.install import KERAS_PACKAGES, Installer
+from .installer import KERAS_PACKAGES, Installer
 from .reporting import findings
 from .reporting.report import Report
 from .reporting.usage import Site

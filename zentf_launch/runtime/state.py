@@ -7,11 +7,11 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ..store import Store
+from ..shared.store import Store
 from .config import Config
-from .memory import Budget
-from .weights import Weights
-from .worker import Worker
+from .process.build_thread import Worker
+from .process.memory import Budget
+from .process.weights import Weights
 
 
 class BuildTimes:

@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from ..engine_table import choosable
 from ..errors import LaunchError, nearest
+from ..shared.engine_table import choosable
 
 ENGINE_NAMES = " or ".join(row.name for row in choosable())
 ALGORITHMS = {

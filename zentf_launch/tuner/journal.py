@@ -6,7 +6,7 @@ import json
 import os
 from pathlib import Path
 
-from ..store import users_folder
+from ..shared.store import users_folder
 from .search import Trial
 
 

@@ -14,9 +14,9 @@ import tails
 import tensorflow as tf
 
 from zentf_launch import probe
-from zentf_launch.engine_table import ENGINES
 from zentf_launch.runtime import engines
 from zentf_launch.runtime.config import Config
+from zentf_launch.shared.engine_table import ENGINES
 
 tf.get_logger().setLevel("ERROR")
 name, part, *only = sys.argv[1:]

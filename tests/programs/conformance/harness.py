@@ -5,10 +5,10 @@ import contextlib
 import numpy as np
 import tensorflow as tf
 
+from zentf_launch.runtime.assumptions.precision import FP32
 from zentf_launch.runtime.engines.contract import Refusal, Request
 from zentf_launch.runtime.engines.inner_sizes import admitted_on_success
 from zentf_launch.runtime.graph.traced import Traced
-from zentf_launch.runtime.precision import FP32
 from zentf_launch.runtime.selection.verify import Snapshot
 
 # OpenVINO takes only graphs that hold a product.

@@ -10,13 +10,13 @@ import tensorflow as tf
 from cases import CASES, Variable
 from harness import BALLAST, Trial, difference
 
+from zentf_launch.runtime.assumptions.precision import FP32
 from zentf_launch.runtime.engines import Lineup
 from zentf_launch.runtime.engines.contract import Refusal, Request
-from zentf_launch.runtime.precision import FP32
 from zentf_launch.runtime.reporting.usage import Outcome
 from zentf_launch.runtime.selection.controller import Controller
-from zentf_launch.runtime.selection.function import FunctionTarget
 from zentf_launch.runtime.state import runtime
+from zentf_launch.runtime.targets.function import FunctionTarget
 
 SWEEP = (0, 1, 2, 3, 5, 7, 8, 11)
 

@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 from harness import Trial, outcome
 
-from zentf_launch.runtime.precision import BF16
+from zentf_launch.runtime.assumptions.precision import BF16
 
 nn, ONES = tf.nn, [1, 1, 1, 1]
 IMAGE, DEEP, VOLUME = (8, 28, 28, 8), (1, 4, 4, 704), (8, 10, 10, 10, 4)

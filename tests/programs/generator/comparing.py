@@ -63,7 +63,7 @@ def _on_the_runtime(program):
     finally:
         dispatch.run = original
         zentf_launch.disable()
-        assert sys.modules["_zentf_launch.patching"].registry.applied == []
+        assert sys.modules["_zentf_launch.shared.patching"].registry.applied == []
 
 
 def _plain(program, filling=0, nudge=0):

@@ -14,21 +14,21 @@ def _module(name):
 
 
 def _size_checks():
-    guard, fits = _module("guards").SizeGuard, _module("sizes").fits
+    guard, fits = _module("assumptions.guards").SizeGuard, _module("assumptions.sizes").fits
     guard.holds = lambda self, sizes: fits(sizes, self.pattern)
 
 
 def _size_readers():
-    _module("capture.open_sizes").Readers.note = lambda self, frame: None
+    _module("tracer.open_sizes").Readers.note = lambda self, frame: None
 
 
 def _static_steps():
-    _module("hooks.keras.arrays")._is_indifferent_to_size = lambda *_: True
+    _module("shortcuts.keras.arrays")._is_indifferent_to_size = lambda *_: True
     _size_readers()
 
 
 def _logits():
-    attached = _module("capture.attached")
+    attached = _module("tracer.attached")
     gather = attached.gather
 
     def masks_alone(tensors):

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import NamedTuple
 
-from ...engine_table import ENGINES, EngineRow
+from ...shared.engine_table import ENGINES, EngineRow
+from ..assumptions.precision import FP32, INT8, INT8_WEIGHTS, Precision, allowed_by
 from ..config import Config
-from ..precision import FP32, INT8, INT8_WEIGHTS, Precision, allowed_by
 from .contract import Engine
 from .tensorflow import AsTraced, TensorFlow
 from .zentf import Zentf

@@ -3,10 +3,10 @@
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple, Protocol
 
+from ..assumptions.precision import FP32, Precision
 from ..config import Config
 from ..graph.editable import Graph
-from ..memory import Memory
-from ..precision import FP32, Precision
+from ..process.memory import Memory
 
 
 class Refusal(Exception):

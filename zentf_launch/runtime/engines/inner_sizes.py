@@ -9,7 +9,7 @@ import threading
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
-from .. import compat
+from ..compat import core
 from ..graph import analysis
 from ..graph.split import Split
 
@@ -43,8 +43,8 @@ class InnerSizes:
 
     def holds(self, args: Sequence[Any]) -> bool:
         key = (
-            *[compat.shape_of(args[at]) for at in self._shaped],
-            *[compat.array_of(args[at]).tobytes() for at in self._valued],
+            *[core.shape_of(args[at]) for at in self._shaped],
+            *[core.array_of(args[at]).tobytes() for at in self._valued],
         )
         if _verifying.seen is not None:
             _verifying.seen.append((self._admitted, key))

@@ -4,13 +4,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ..assumptions.precision import Precision
 from ..config import Config
 from ..events import log, subject_of
 from ..graph import effects, split
 from ..graph.editable import Graph
 from ..graph.emit import Registered
 from ..graph.rewriting import Rewriter
-from ..precision import Precision
 from . import inner_sizes
 from .contract import Executable, Plan, Refusal, Request
 

@@ -10,7 +10,7 @@ from ..graph.editable import Graph
 from ..graph.emit import Call, Registered
 from ..graph.passes import freezing
 from ..graph.rewriting import Rewriter, summary
-from ..memory import Memory
+from ..process.memory import Memory
 from .contract import Executable, Plan, Refusal, Request
 
 

@@ -12,23 +12,23 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ...store import Entry, digest
-from .. import compat, keys
-from ..capture.python.guards import Guards
-from ..capture.refusals import Refused
-from ..capture.shortcuts import only_tracer
-from ..capture.tracing import recorded_trace
+from ...shared.store import Entry, digest
+from ..assumptions.precision import allowed_by
+from ..compat import core
+from ..compat.tensors import tensor_of
 from ..events import log
 from ..graph import effects, rows
 from ..graph.editable import Graph
 from ..graph.reshaping import with_shapes
 from ..graph.traced import Traced
-from ..precision import allowed_by
-from ..selection import audit, policy
-from ..selection.hooked import call_trace
+from ..selection import audit, keys, policy
 from ..selection.verify import Wrong, compare_results
 from ..state import exact_results, runtime
-from ..tensors import tensor_of
+from ..targets.hooked import call_trace
+from ..tracer.python.guards import Guards
+from ..tracer.refusals import Refused
+from ..tracer.shortcuts import only_tracer
+from ..tracer.tracing import recorded_trace
 
 # Primes, as `graph.rows` needs. Larger chunks would only leave the cache.
 _SIZES = (2039, 1021, 509, 251, 127)
@@ -65,7 +65,7 @@ class Chunked:
 
         specs = tf.nest.map_structure(lambda y: tf.TensorSpec((None, *y.shape[1:]), y.dtype), x)
         try:
-            with compat.record.stop_recording():
+            with core.record.stop_recording():
                 return recorded_trace(predict_step, [specs], model, Guards()).function
         except Refused as refused:
             log.add("refused", model.name, f"predict keeps its batches, as {refused}")
@@ -73,7 +73,7 @@ class Chunked:
 
     def _size_that_fits(self, trace: Any, inputs: int, sizes: list[int]) -> int | None:
         """None if its rows may affect each other, or their number may affect a value."""
-        graph = Traced.of_function(compat.atomic_of(trace), bypass_plugin=False).graph()
+        graph = Traced.of_function(core.atomic_of(trace), bypass_plugin=False).graph()
         if graph.find(*effects.CONTROL_FLOW) or not effects.is_pure(graph.op_types()):
             return None
         shapes = {x: (sizes[0], *graph.spec((x, 0)).shape[1:]) for x in graph.args[:inputs]}
@@ -86,13 +86,13 @@ class Chunked:
 
     def _prepare(self, model: Any, x: Any, count: int, batch: int) -> None:
         sizes = [size for size in _SIZES if _FEWEST_BATCHES_IN_A_CHUNK * batch <= size <= count]
-        layers = len(list(compat.layers_of(model)))
+        layers = len(list(core.layers_of(model)))
         pays = sizes and policy.chunking_pays(self._batches, layers, runtime.config.patience)
         with only_tracer() as may_trace:
             if not (pays and may_trace):
                 return
             self._is_tried, self._name = True, model.name
-            weights = [tuple(each.shape) for each in compat.weights_of(model)]
+            weights = [tuple(each.shape) for each in core.weights_of(model)]
             self._subject = digest(repr(("chunks", type(model).__qualname__, weights, self._kind)))
             has_mismatched = runtime.store.knows(_MISMATCHES, self._subject) and runtime.store.get(
                 _MISMATCHES, self._subject, self._key()
@@ -138,7 +138,7 @@ class Chunked:
             chunk = [tensor_of(x[start:end] if is_slice else x[taken]) for x in arrays]
             with contextlib.nullcontext() if results else exact_results():
                 tensors = tf.nest.flatten(call_trace(self._trace, chunk, list))
-            outputs = list(map(compat.array_of, tensors))
+            outputs = list(map(core.array_of, tensors))
             if not results:
                 self._audit(outputs, tf.nest.flatten(wanted))
                 results = [np.empty((count, *x.shape[1:]), x.dtype) for x in outputs]

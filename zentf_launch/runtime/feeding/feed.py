@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from .. import compat
-from ..tensors import tensor_of
+from ..compat import core
+from ..compat.tensors import tensor_of
 
 
 class _Present(NamedTuple):
@@ -86,7 +86,7 @@ def _taker(tensor: Any) -> Callable[[Any], Any]:
     """Takes the rows that a slice or an array of indices names."""
     if tensor.dtype == tf.string:
         return lambda rows: tensor[rows] if type(rows) is slice else tf.gather(tensor, rows)
-    array = compat.array_of(tensor)
+    array = core.array_of(tensor)
     return lambda rows: tensor_of(array[rows] if type(rows) is slice else array.take(rows, 0))
 
 
@@ -100,10 +100,10 @@ class Batches:
             else tf.convert_to_tensor(x)
             for x in tf.nest.flatten(arrays)
         ]
-        self.rows, self.size, self.orders = compat.shape_of(self._tensors[0])[0], size, orders
+        self.rows, self.size, self.orders = core.shape_of(self._tensors[0])[0], size, orders
         self.count = -(-self.rows // size)
         batch = None if self.rows % size else size
-        specs = [tf.TensorSpec((batch, *compat.shape_of(x)[1:]), x.dtype) for x in self._tensors]
+        specs = [tf.TensorSpec((batch, *core.shape_of(x)[1:]), x.dtype) for x in self._tensors]
         self._spec = tf.nest.pack_sequence_as(arrays, specs)
         self._signature = repr(self._spec)
 

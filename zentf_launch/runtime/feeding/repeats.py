@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from .. import compat
+from ..compat import core
 from ..events import log
 from ..graph import effects
 from .feed import Feed
@@ -20,7 +20,7 @@ def _loop_over(step: Any, feed: Feed) -> Any:
     """None if a second copy of the step would have a random stream of its own."""
     shapes = [tf.TensorSpec.from_tensor(each) for each in feed.tensors]
     trace = step.get_concrete_function(tf.nest.pack_sequence_as(feed.element_spec, shapes))
-    if effects.kernel_state(effects.op_types([compat.atomic_of(trace)])):
+    if effects.kernel_state(effects.op_types([core.atomic_of(trace)])):
         return None
 
     def test_steps(*stacks: Any) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from ..threads import compute_threads
+from ..process.threads import compute_threads
 from .analysis import CONVOLVED, HEAVY, MATMULS, work
 from .editable import Graph
 

@@ -7,7 +7,7 @@ name, which its gradients, parts and rewritten copies inherit.
 
 from typing import Any
 
-from .. import compat
+from ..compat import core
 
 MARK = "zentfeager_"
 # A bias may still be added within the kernel of these, as that changes nothing but the rounding.
@@ -21,7 +21,7 @@ def is_marked(name: str) -> bool:
 
 def forbid_algebra(options: Any) -> None:
     """`options` are Grappler's. The runtime still folds constants, by running their kernels."""
-    options.arithmetic_optimization = options.constant_folding = compat.RewriterConfig.OFF
+    options.arithmetic_optimization = options.constant_folding = core.RewriterConfig.OFF
 
 
 def forbid_fusion(graph: Any) -> None:
@@ -29,4 +29,4 @@ def forbid_fusion(graph: Any) -> None:
     for op in (each for each in graph.get_operations() if each.type not in _COMPUTE_NOTHING):
         takers = op.outputs[0].consumers() if op.type in _TAKE_A_BIAS else ()
         if [each.type for each in takers] != ["BiasAdd"]:
-            compat.keep_unfused(op)
+            core.keep_unfused(op)

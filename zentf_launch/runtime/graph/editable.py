@@ -11,8 +11,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from .. import compat
-from ..ownership import users_line
+from ..compat import core
+from ..process.ownership import users_line
 from . import effects
 
 # A node's name and the index of one of its outputs.
@@ -40,7 +40,7 @@ class Node:
 
     @property
     def stateful(self) -> bool:
-        definition = compat.op_definition(self.op)
+        definition = core.op_definition(self.op)
         return definition is None or bool(definition.is_stateful)
 
     def attr(self, name: str) -> Any:
@@ -49,7 +49,7 @@ class Node:
 
     def output(self, index: int) -> tuple[str, Any]:
         """How a function body spells one of the outputs, and its dtype."""
-        definition = compat.op_definition(self.op)
+        definition = core.op_definition(self.op)
         for argument in definition.output_arg:
             if argument.type_list_attr:
                 dtypes = list(self.attr(argument.type_list_attr).list.type)
@@ -165,7 +165,7 @@ class Graph:
 
     def load(self, traced: Any, operations: Iterable[Any], prefix: str = "") -> list[Node]:
         self.functions |= {
-            tf.compat.as_str(name): f for name, f in compat.functions_of(traced).items()
+            tf.compat.as_str(name): f for name, f in core.functions_of(traced).items()
         }
         loaded = []
         for operation in operations:
@@ -338,7 +338,7 @@ class Graph:
         """Adds the ops that `build` makes from `inputs`. Equal keys and shapes are traced once."""
         specs = tuple(self.spec(ref) for ref in inputs)
         if (key, specs) not in self._templates:
-            traced = self._templates[key, specs] = compat.FuncGraph("kernel")
+            traced = self._templates[key, specs] = core.FuncGraph("kernel")
             with traced.as_default():
                 traced.inputs = [tf.compat.v1.placeholder(spec.dtype, spec.shape) for spec in specs]
                 traced.outputs = [build(*traced.inputs)]

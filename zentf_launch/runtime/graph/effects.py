@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from .. import compat
+from ..compat import core
 
 READERS = frozenset(
     {
@@ -69,11 +69,11 @@ def access_by(op: str) -> Access:
 def _callees(op: Any) -> Iterator[Any]:
     for value in op.node_def.attr.values():
         for attr in [value.func] if value.HasField("func") else value.list.func:
-            yield compat.functions_of(op.graph)[attr.name]
+            yield core.functions_of(op.graph)[attr.name]
 
 
 def body_of(loop: Any) -> Any:
-    return compat.functions_of(loop.graph)[loop.get_attr("body").name]
+    return core.functions_of(loop.graph)[loop.get_attr("body").name]
 
 
 def access_to(handle: Any) -> Access:
@@ -128,7 +128,7 @@ def op_types(functions: Iterable[Any]) -> set[str]:
 
 def _effects(ops: set[str]) -> Iterator[str]:
     for op in ops - _HARMLESS:
-        definition = compat.op_definition(op)
+        definition = core.op_definition(op)
         if definition is None or definition.is_stateful:
             yield op
 

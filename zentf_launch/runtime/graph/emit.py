@@ -8,7 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from .. import compat
+from ..compat import core
 from . import eager_origin
 from .editable import Graph, Ref
 
@@ -23,7 +23,7 @@ _ARGUMENT_BOUND_ATTRS = (
 
 
 def function_def(graph: Graph) -> Any:
-    result = compat.FunctionDef()
+    result = core.FunctionDef()
     signature = result.signature
     signature.name = f"{graph.name}_zentf{next(_serial)}"
     signature.is_stateful = any(node.stateful for node in graph.nodes.values())
@@ -65,17 +65,17 @@ def function_def(graph: Graph) -> Any:
 def _options(executor_type: str | None, config: bytes, bypass_plugin: bool, is_eager: bool) -> Any:
     proto = tf.compat.v1.ConfigProto.FromString(config)
     if bypass_plugin:
-        proto.graph_options.rewrite_options.use_plugin_optimizers = compat.RewriterConfig.OFF
+        proto.graph_options.rewrite_options.use_plugin_optimizers = core.RewriterConfig.OFF
     if is_eager:
         eager_origin.forbid_algebra(proto.graph_options.rewrite_options)
-    return compat.context.FunctionCallOptions(executor_type=executor_type, config_proto=proto)
+    return core.context.FunctionCallOptions(executor_type=executor_type, config_proto=proto)
 
 
 class Call:
     """Runs a function of TensorFlow's library, by name."""
 
     def __init__(self, name: bytes, outputs: int, *, bypass_plugin: bool) -> None:
-        self.name, self._outputs, self.context = name, outputs, compat.context.context()
+        self.name, self._outputs, self.context = name, outputs, core.context.context()
         self._changes = bypass_plugin, eager_origin.is_marked(name.decode())
         self._is_usual = not any(self._changes)
 

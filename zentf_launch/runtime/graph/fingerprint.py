@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from ...store import digest
+from ...shared.store import digest
 
 _NAMING = frozenset({"shared_name", "container", "token", "seed", "seed2", "_class", "metadata"})
 _LARGEST_CONSTANT = 64

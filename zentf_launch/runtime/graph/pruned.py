@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from ...store import digest
+from ...shared.store import digest
 from . import effects
 from .editable import Graph, Node
 

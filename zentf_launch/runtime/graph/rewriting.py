@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 import tensorflow as tf
 
 from ...kernels.dispatch import Dispatcher, built_in_rules
-from .. import compat
+from ..compat import core
 from ..config import Config
 from ..events import log
-from ..threads import planned_threads
+from ..process.threads import planned_threads
 from .analysis import HEAVY
 from .editable import Graph, Node, must_compile
 from .effects import CONTROL_FLOW
@@ -27,7 +27,7 @@ from .passes import (
 
 
 def _library(with_plugin: bool) -> str:
-    return "zentf" if with_plugin else "onednn" if compat.is_onednn_enabled() else "eigen"
+    return "zentf" if with_plugin else "onednn" if core.is_onednn_enabled() else "eigen"
 
 
 def dispatcher(config: Config, with_plugin: bool, *, swaps_gradients: bool = True) -> Dispatcher:

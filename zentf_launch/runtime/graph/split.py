@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from ..interrupts import uninterrupted
+from ..process.interrupts import uninterrupted
 from . import effects
 from .editable import Graph, Ref
 

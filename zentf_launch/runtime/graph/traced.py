@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from .. import compat
+from ..compat import core
 from . import effects
 from .editable import Graph, must_compile
 from .effects import Access
@@ -17,7 +17,7 @@ from .fingerprint import fingerprint
 
 def _held(handle: Any) -> Any:
     """What a variable holds, or None for any other resource."""
-    held = compat.handle_data(handle).shape_and_type
+    held = core.handle_data(handle).shape_and_type
     return tf.TensorSpec(held[0].shape, held[0].dtype) if len(held) == 1 else None
 
 

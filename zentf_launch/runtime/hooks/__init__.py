@@ -1,5 +1,1 @@
-"""Thin adapters between TensorFlow or Keras and the runtime.
-
-Each hook is a module with `patches(config, *packages)`, which raises if the release does not fit.
-`install` applies them all or none.
-"""
+"""Patches that catch the program's calls and writes, and hand them to a controller."""

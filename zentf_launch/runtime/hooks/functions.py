@@ -5,19 +5,19 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from ...patching import Patch
-from .. import compat
+from ...shared.patching import Patch
+from ..compat import core
 from ..config import Config
-from ..selection.hooked import hook
 from ..state import exact_results, runtime
+from ..targets.hooked import hook
 from .keras import jit_compile
 
 
 def _calling(call_flat: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(call_flat)
     def run(function: Any, *args: Any) -> Any:
-        if runtime.is_on and compat.context_of(function).executing_eagerly():
-            with compat.record.stop_recording():
+        if runtime.is_on and core.context_of(function).executing_eagerly():
+            with core.record.stop_recording():
                 if not (found := runtime.functions.get(function.name)):
                     found = hook(function, args, jit_compile.is_refused_by_calling_model())
                 if found and found.arity == len(args):
@@ -30,7 +30,7 @@ def _calling(call_flat: Callable[..., Any]) -> Callable[..., Any]:
 def _exact_under_tapes(call_flat: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(call_flat)
     def run(function: Any, *args: Any) -> Any:
-        if not compat.record.could_possibly_record():
+        if not core.record.could_possibly_record():
             return call_flat(function, *args)
         with exact_results():
             return call_flat(function, *args)
@@ -48,11 +48,11 @@ def _forgetting(remove_function: Callable[[Any, Any], None]) -> Callable[[Any, A
 
 
 def patches(config: Config) -> list[Patch]:
-    compat.require(
+    core.require(
         *("InterpolateRuntimeError", "set_handle_data", "handle_data", "shape_of", "record"),
         *("is_deterministic", "context_of", "functions_of", "handle_data_of", "handle_of"),
     )
-    atomic, context = compat.AtomicFunction, compat.context.Context
+    atomic, context = core.AtomicFunction, core.context.Context
     is_usual = len(inspect.signature(context.call_function).parameters) == 4
     if not (is_usual and hasattr(atomic, "children")):
         raise TypeError("functions are called in another way")

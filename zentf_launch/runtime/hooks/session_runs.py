@@ -9,18 +9,18 @@ from typing import Any
 
 import tensorflow as tf
 
-from ...patching import Patch, registry
-from .. import compat
+from ...shared.patching import Patch, registry
+from ..compat import core
 from ..config import Config
 from ..graph import analysis
 from ..graph.pruned import Pruned
-from ..interrupts import contained
+from ..process.interrupts import contained
 from ..reporting import usage
 from ..selection import policy
-from ..selection.session import SessionRun, Writes, as_tensorflow_2
-from ..selection.stages import cpu_only
 from ..selection.verdicts import Tally
 from ..state import here, runtime
+from ..targets.session import SessionRun, Writes, as_tensorflow_2
+from ..targets.stages import cpu_only
 
 _MOST_KINDS = 64
 
@@ -67,8 +67,8 @@ def _reading(run: Callable[..., Any], *args: Any) -> Any:
 
 def _is_local(session: Any) -> bool:
     """Others may write a remote session's variables, and its own thread count would be ignored."""
-    config = compat.session_config_of(session)
-    return not (compat.target_of(session) or (config and config.intra_op_parallelism_threads))
+    config = core.session_config_of(session)
+    return not (core.target_of(session) or (config and config.intra_op_parallelism_threads))
 
 
 def _with_integer_sizes(original: Any) -> property:
@@ -88,7 +88,7 @@ def _classify(kind: _Kind, session: Any, pruned: Pruned, original: Callable[...,
         with as_tensorflow_2():
             has_dimensions = not isinstance(tf.TensorShape([1])[0], int)
         if has_dimensions:
-            registry.apply("shapes", [Patch(tf.TensorShape, compat.V2_SHAPES, _with_integer_sizes)])
+            registry.apply("shapes", [Patch(tf.TensorShape, core.V2_SHAPES, _with_integer_sizes)])
         kind.engines = SessionRun(pruned, run, _runs_of(session).writes, runtime.config)
 
 
@@ -135,10 +135,10 @@ def _noting(session_of: Callable[[Any], Any], original: Callable[..., Any]) -> C
 
 
 def patches(config: Config) -> list[Patch]:
-    compat.require("SessionCallable", "session_of", "target_of", "session_config_of")
+    core.require("SessionCallable", "session_of", "target_of", "session_config_of")
     of_session = functools.partial(_noting, lambda session: session)
     return [
-        Patch(compat.BaseSession, compat.SESSION_RUN, _dispatching),
-        *(Patch(compat.BaseSession, name, of_session) for name in compat.SESSION_CALLS),
-        Patch(compat.SessionCallable, "__call__", functools.partial(_noting, compat.session_of)),
+        Patch(core.BaseSession, core.SESSION_RUN, _dispatching),
+        *(Patch(core.BaseSession, name, of_session) for name in core.SESSION_CALLS),
+        Patch(core.SessionCallable, "__call__", functools.partial(_noting, core.session_of)),
     ]

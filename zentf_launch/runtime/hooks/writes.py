@@ -6,8 +6,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from ...patching import Patch
-from .. import compat
+from ...shared.patching import Patch
+from ..compat import core
 from ..config import Config
 from ..graph.effects import Access, access_by
 from ..reporting import usage
@@ -31,7 +31,7 @@ def _watching(name_at: int, execute: Callable[..., Any]) -> Callable[..., Any]:
         if access is None:
             if type(name) is str and name.startswith("__"):  # A traced function.
                 return execute(*args)
-            if (definition := compat.op_definition(tf.compat.as_str(name))) is None:
+            if (definition := core.op_definition(tf.compat.as_str(name))) is None:
                 return execute(*args)
             access = known[name] = _access_by_op(definition)
         if not access:
@@ -44,7 +44,7 @@ def _watching(name_at: int, execute: Callable[..., Any]) -> Callable[..., Any]:
                 each
                 for arg in args[name_at + 1 :]
                 for each in (arg if isinstance(arg, (list, tuple)) else (arg,))
-                if type(each) is compat.EagerTensor and compat.dtype_number_of(each) == _RESOURCE
+                if type(each) is core.EagerTensor and core.dtype_number_of(each) == _RESOURCE
             )
 
     return watched
@@ -52,8 +52,8 @@ def _watching(name_at: int, execute: Callable[..., Any]) -> Callable[..., Any]:
 
 def has_unseen_writers() -> bool:
     """A dataset that was made before `enable()` may write variables at any time."""
-    context = compat.context.context()
-    names = context.list_function_names() if compat.has_run() else ()
+    context = core.context.context()
+    names = context.list_function_names() if core.has_run() else ()
     pending = [name for name in names if "Dataset" in tf.compat.as_str(name)]
     seen = set(pending)
     while pending:
@@ -69,8 +69,6 @@ def has_unseen_writers() -> bool:
 
 
 def patches(config: Config) -> list[Patch]:
-    compat.require("text_of", "op_definition")
-    entries = compat.OP_ENTRIES.items()
-    return [
-        Patch(compat.pywrap_tfe, name, functools.partial(_watching, at)) for name, at in entries
-    ]
+    core.require("text_of", "op_definition")
+    entries = core.OP_ENTRIES.items()
+    return [Patch(core.pywrap_tfe, name, functools.partial(_watching, at)) for name, at in entries]

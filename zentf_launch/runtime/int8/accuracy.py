@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import compat
+from ..compat import core
 from ..graph import analysis
 from ..graph.editable import Graph
 from ..selection.verify import Wrong, finite_parts
@@ -90,7 +90,7 @@ class Accuracy:
     def _ranked(self, results: Sequence[Any]) -> Any:
         """The first result that ranks labels, if there is one."""
         for at, are_probabilities in self._scores.items():
-            scores = np.asarray(compat.array_of(results[at]))
+            scores = np.asarray(core.array_of(results[at]))
             if scores.ndim > 1 and scores.shape[-1] > 1 and scores.size:
                 return _logarithms(scores) if are_probabilities else scores
         return None
@@ -137,7 +137,7 @@ class Accuracy:
         Among more than two rows there is nearly always one, so such a call is never close.
         """
         for at, are_probabilities in self._scores.items():
-            if (scores := compat.array_of(found[at])).ndim > 1 and scores.shape[-1] > 1:
+            if (scores := core.array_of(found[at])).ndim > 1 and scores.shape[-1] > 1:
                 if not 0 < scores.size <= 2 * scores.shape[-1]:
                     return False
                 rows = scores.reshape(-1, scores.shape[-1]).copy()

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from .. import compat
+from ..compat import core
 from ..engines.contract import Executable
 from ..engines.partial import note_declined
 
@@ -23,7 +23,7 @@ def bounds_of(calls: Sequence[Sequence[Any]], *, of_activations: bool) -> Bounds
     found = []
     for at, first in enumerate(calls[0]):
         if first.dtype in (tf.float32, tf.uint8):
-            arrays = [x for call in calls if (x := np.asarray(compat.array_of(call[at]))).size]
+            arrays = [x for call in calls if (x := np.asarray(core.array_of(call[at]))).size]
             lows, highs = np.array([(x.min(), x.max()) for x in arrays] or [(0, 0)], float).T
             span = max(highs.max() - lows.min(), 0.01 * np.abs(highs).max())
             slack = span * (_SLACK_OF_ACTIVATIONS if of_activations else _SLACK_OF_WEIGHTS)
@@ -35,7 +35,7 @@ def bounds_of(calls: Sequence[Sequence[Any]], *, of_activations: bool) -> Bounds
 def within(bounds: Bounds, body: Executable, name: str) -> Executable:
     def run(args: Sequence[Any]) -> list[Any] | None:
         for at, lowest, highest, least in bounds:
-            if (values := compat.array_of(args[at])).size:
+            if (values := core.array_of(args[at])).size:
                 low, high = float(values.min()), float(values.max())
                 if not (lowest <= low and high <= highest and high - low >= least):
                     note_declined(name, "a value is outside the range that int8 knows")

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from .. import compat
+from ..compat import core
 
 _MOST_CALLS, _MOST_BYTES = 32, 64e6
 # Calls of many rows each are enough sooner.
@@ -15,9 +15,7 @@ _VALUES_IN_A_SIGNATURE = 256
 
 
 def _arrays(args: Sequence[Any]) -> list[Any]:
-    return [
-        np.asarray(compat.array_of(x)) for x in args if x.dtype not in (tf.resource, tf.variant)
-    ]
+    return [np.asarray(core.array_of(x)) for x in args if x.dtype not in (tf.resource, tf.variant)]
 
 
 def signature(args: Sequence[Any]) -> Hashable:

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from ...engine_table import ENGINES
+from ...shared.engine_table import ENGINES
 from ..config import Config
 from ..events import NOT_INSTALLED, log
 from .program import busiest_eager_line, program

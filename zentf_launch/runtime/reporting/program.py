@@ -4,8 +4,8 @@ import contextlib
 import sys
 from time import perf_counter
 
-from ... import startup
-from ..ownership import Line
+from ...bootstrap import collector
+from ..process.ownership import Line
 from ..state import runtime
 from .gauge import Gauge
 from .report import Program
@@ -46,7 +46,7 @@ def stop_sampling() -> None:
 
 
 def _in_child() -> None:
-    _Process.began, _Process.sampler, startup.Pauses.seconds = perf_counter(), None, 0.0
+    _Process.began, _Process.sampler, collector.Pauses.seconds = perf_counter(), None, 0.0
     gauges.clear()
 
 
@@ -64,7 +64,7 @@ def _speed_up(seconds: float, covered: float, all_covered: float) -> float:
     for site in (each for each in list(sites.values()) if each.seconds_alone):
         share = site.seconds_alone / site.seconds * covered / all_covered
         parts.append((share * site.seconds_saved(), share * site.gauge.seconds_lost()))
-    plain = seconds + _COLLECTORS_SHARE * startup.Pauses.seconds + sum(x for x, _ in parts)
+    plain = seconds + _COLLECTORS_SHARE * collector.Pauses.seconds + sum(x for x, _ in parts)
     return plain / max(seconds - sum(x for _, x in parts), 0.1 * seconds)
 
 

@@ -14,7 +14,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-from ..ownership import Line, line_among, package_of
+from ..process.ownership import Line, line_among, package_of
 from .usage import Site
 
 START_UP, EAGER_OPS, INPUT, OTHER_PYTHON = PARTS = "start_up", "eager_ops", "input", "other_python"

@@ -5,9 +5,9 @@ from collections.abc import Callable, Hashable
 from time import perf_counter
 from typing import Any, TypeVar
 
-from .. import compat
+from ..compat import core
 from ..events import Kind, log
-from ..ownership import Line, calling_line
+from ..process.ownership import Line, calling_line
 from ..state import here, runtime
 from .gauge import Gauge
 
@@ -74,7 +74,7 @@ running = _Running()
 
 def may_sample() -> bool:
     """Plain calls come by the clock and round in their own way. A build would slow them down."""
-    return not (compat.is_deterministic() or runtime.worker.busy)
+    return not (core.is_deterministic() or runtime.worker.busy)
 
 
 class Site:

@@ -9,9 +9,9 @@ from collections.abc import Callable
 from time import perf_counter
 from typing import Any, NamedTuple
 
-from .. import compat
+from ..compat import core
 from ..events import log
-from ..interrupts import contained
+from ..process.interrupts import contained
 from ..reporting import usage
 from ..state import runtime
 from . import policy
@@ -45,7 +45,7 @@ def audit_of(
 
 def may_audit() -> bool:
     """The reference rounds in its own way, so the moment of an audit shows in the last bits."""
-    return runtime.config.audit != "off" and not compat.is_deterministic()
+    return runtime.config.audit != "off" and not core.is_deterministic()
 
 
 def count(error: float) -> None:

@@ -13,14 +13,14 @@ from threading import Lock, get_ident
 from time import perf_counter
 from typing import Any, NamedTuple
 
+from ..assumptions.guards import Guard, NotForked, TimingAllowed
+from ..assumptions.sizes import Sizes, fits
 from ..engines.contract import Plan, Refusal
 from ..events import brief, log
-from ..guards import Guard, NotForked, TimingAllowed
-from ..interrupts import raise_if_interrupt
-from ..sizes import Sizes, fits
+from ..process.build_thread import Job, Load
+from ..process.interrupts import raise_if_interrupt
+from ..process.threads import compute_threads, most_streams
 from ..state import here, runtime
-from ..threads import compute_threads, most_streams
-from ..worker import Job, Load
 from . import policy
 from .audit import Auditor
 from .dispatch import Dispatch, Entry, Mismatch, Route

@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from ..assumptions.guards import Guard, SizeGuard
 from ..engines.contract import ALONE
-from ..guards import Guard, SizeGuard
-from ..interrupts import raise_if_interrupt
+from ..process.interrupts import raise_if_interrupt
 from . import policy
 from .verdicts import Variant
 

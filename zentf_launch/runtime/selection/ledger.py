@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
+from ..assumptions.guards import Guard
+from ..assumptions.sizes import Sizes, fits, is_exact
 from ..engines.contract import Plan
 from ..events import brief
-from ..guards import Guard
-from ..interrupts import contained
-from ..sizes import Sizes, fits, is_exact
+from ..process.interrupts import contained
 from ..state import runtime
 from . import policy
 from .dispatch import Entry, Mismatch, Route

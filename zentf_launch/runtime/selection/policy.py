@@ -8,10 +8,10 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from ..assumptions.precision import FP32
+from ..assumptions.sizes import Pattern, Sizes, fits, is_exact, widened
 from ..engines.contract import ALONE, Plan, Sharing
-from ..memory import Memory, Room
-from ..precision import FP32
-from ..sizes import Pattern, Sizes, fits, is_exact, widened
+from ..process.memory import Memory, Room
 from .verdicts import History, Outcome, Tally, Variant, Verdict
 
 # A program of this many calls is never made to wait for a build.

@@ -10,14 +10,13 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from ...store import Entry, digest
-from .. import keys
+from ...shared.store import Entry, digest
+from ..assumptions.precision import BY_NAME
 from ..engines.contract import Sharing
 from ..events import log
-from ..interrupts import contained
-from ..precision import BY_NAME
+from ..process.interrupts import contained
 from ..state import runtime
-from . import policy
+from . import keys, policy
 from .verdicts import History, Variant, Verdict
 
 _KIND = "verdicts"

@@ -3,9 +3,9 @@
 from collections.abc import Collection, Sequence
 from typing import Any, Protocol
 
+from ..assumptions.guards import Guard
+from ..assumptions.sizes import Sizes
 from ..engines.contract import Plan
-from ..guards import Guard
-from ..sizes import Sizes
 from .audit import Audit
 from .dispatch import Entry
 from .recall import Identity

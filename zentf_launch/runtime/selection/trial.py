@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
+from ..assumptions.guards import Guard
+from ..assumptions.sizes import Sizes
 from ..engines.contract import Refusal
 from ..events import brief
-from ..guards import Guard
-from ..sizes import Sizes
+from ..process.build_thread import Job
 from ..state import runtime
-from ..worker import Job
 from . import policy
 from .dispatch import Entry
 from .policy import Build

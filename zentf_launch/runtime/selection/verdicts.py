@@ -3,9 +3,9 @@
 import math
 from typing import Literal, NamedTuple
 
+from ..assumptions.precision import Precision
+from ..assumptions.sizes import Pattern, Sizes, widened
 from ..engines.contract import ALONE, Plan, Sharing
-from ..precision import Precision
-from ..sizes import Pattern, Sizes, widened
 
 # Ever-changing sizes must not fill the memory.
 _MOST_SIZES = 2048

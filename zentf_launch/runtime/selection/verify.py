@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from .. import compat
+from ..assumptions.precision import Precision
+from ..compat import core
 from ..engines import inner_sizes
 from ..engines.contract import Executable
-from ..precision import Precision
 from ..state import runtime
 
 # A gradient that should be zero is pure rounding, so small tensors are judged beside the others.
@@ -48,7 +48,7 @@ class _Inconclusive(Exception):
 
 def empty_variable(like: Any) -> Any:
     """The handle of a new one, which has no value yet."""
-    name = compat.context.anonymous_name()
+    name = core.context.anonymous_name()
     return tf.raw_ops.VarHandleOp(dtype=like.dtype, shape=like.shape, shared_name=name)
 
 
@@ -96,7 +96,7 @@ def _array(tensor: Any) -> Any:
         return np.zeros(())
     if tensor.dtype == tf.resource:
         return np.zeros(tensor.shape)
-    array = np.asarray(compat.array_of(tensor))
+    array = np.asarray(core.array_of(tensor))
     return array.astype(np.float32) if tensor.dtype in (tf.bfloat16, tf.float16) else array
 
 

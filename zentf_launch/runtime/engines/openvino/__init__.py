@@ -5,13 +5,13 @@ from typing import Any
 
 import tensorflow as tf
 
-from ... import compat
+from ...assumptions.precision import INT8, Precision
+from ...compat import core
 from ...events import NOT_INSTALLED
 from ...graph import analysis, costs, split
 from ...graph.editable import Graph
-from ...memory import Memory
-from ...precision import INT8, Precision
-from ...threads import compute_threads
+from ...process.memory import Memory
+from ...process.threads import compute_threads
 from ..contract import Executable, Plan, Quantiser, Refusal, Request
 from ..partial import PartialEngine, main_obstacle
 from . import int8, library, lowering, vetting
@@ -49,7 +49,7 @@ class OpenVino(PartialEngine):
         wide = [
             name
             for name, arg in zip(graph.args, args, strict=False)
-            if arg.dtype in (tf.int32, tf.int64) and not is_narrow(compat.array_of(arg))
+            if arg.dtype in (tf.int32, tf.int64) and not is_narrow(core.array_of(arg))
         ]
         obstacles = vetting.obstacles(graph, wide, precision.is_bf16)
         work = analysis.work(graph)

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ... import compat
-from ...interrupts import raise_if_interrupt
+from ...compat import core
+from ...compat.tensors import tensor_of
+from ...process.interrupts import raise_if_interrupt
 from ...state import runtime
-from ...tensors import tensor_of
 from ..partial import note_declined
 from . import library
 from .lowering import Model
@@ -70,7 +70,7 @@ class Compiled:
     def _run(self, own: _Request, args: Sequence[Any]) -> list[Any] | str:
         """The results, or why TensorFlow must run the call."""
         for at, position in enumerate(self._takes):
-            value = compat.array_of(args[position])
+            value = core.array_of(args[position])
             kind = value.dtype.kind
             if value.shape != own.arrays[at].shape:
                 own.inputs[at].shape = library.module().Shape(value.shape)

@@ -6,11 +6,11 @@ from typing import Any
 import tensorflow as tf
 
 from ....kernels.einsum import contraction
+from ...assumptions.precision import INT8
 from ...config import Config
 from ...graph import analysis
 from ...graph.editable import Graph
-from ...memory import Memory
-from ...precision import INT8
+from ...process.memory import Memory
 from ..contract import Plan, Refusal, Request
 
 # Fewer weights stay in the cache, so reading them takes no time that int8 could save.

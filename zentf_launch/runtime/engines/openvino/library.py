@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
-from ...interrupts import raise_if_interrupt
+from ...process.interrupts import raise_if_interrupt
 from ...state import runtime
 from ..contract import Refusal
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ... import compat
+from ...compat import core
 from ..contract import Executable, Layer, Postponed, Refusal
 from . import folding, library, rounding
 from .executable import Compiled
@@ -196,7 +196,7 @@ class OpenVinoQuantiser:
         results = [x for each in layers for x in each.statistics()]
         model = library.module().Model(results, model.get_parameters())
         probe = Compiled(self._name, self._model._replace(model=model, failures=[]), self._settings)
-        seen = [list(map(compat.array_of, found)) for call in calls if (found := probe(call))]
+        seen = [list(map(core.array_of, found)) for call in calls if (found := probe(call))]
         if not (seen := [call for call in seen if all(np.isfinite(x).all() for x in call)]):
             raise Postponed("it declined each call that was to calibrate it")
         columns = list(zip(*seen, strict=True))

@@ -5,14 +5,14 @@ from typing import Any
 
 import tensorflow as tf
 
-from ... import compat
+from ...assumptions.precision import Precision
+from ...compat import core
 from ...events import brief, log, subject_of
 from ...graph import analysis, costs, eager_origin, effects, split
 from ...graph.editable import Graph, Ref
 from ...graph.emit import Registered
 from ...graph.passes import checks, mixed_precision
-from ...memory import Memory
-from ...precision import Precision
+from ...process.memory import Memory
 from ..contract import Executable, Plan, Refusal, Request
 from ..partial import PartialEngine, main_obstacle, note_declined
 from . import repairs, vetting
@@ -58,7 +58,7 @@ class _Compiled:
         graph.prune()
         self._function = Registered(graph, xla=True)
         self._shapes = [
-            (at, compat.shape_of(args[at]))
+            (at, core.shape_of(args[at]))
             for at, name in enumerate(graph.args)
             if name not in graph.variables and not graph.spec((name, 0)).shape.is_fully_defined()
         ]
@@ -69,7 +69,7 @@ class _Compiled:
 
     def __call__(self, args: Sequence[Any]) -> list[Any] | None:
         for at, shape in self._shapes:
-            if compat.shape_of(args[at]) != shape:
+            if core.shape_of(args[at]) != shape:
                 return None
         try:
             outputs = self._function(args)
@@ -77,7 +77,7 @@ class _Compiled:
             # XLA writes variables only once it has succeeded.
             log.add("info", subject_of(self._name), f"TensorFlow ran a call after {brief(error)}")
             return None
-        if self._failures and not (passed := compat.array_of(outputs.pop())).all():
+        if self._failures and not (passed := core.array_of(outputs.pop())).all():
             note_declined(self._name, self._failures[passed.argmin()])
             return None
         return outputs

@@ -11,7 +11,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from ... import compat
+from ...compat import core
 from ...graph.emit import Registered
 from ...state import runtime
 
@@ -20,8 +20,8 @@ _SECONDS_BETWEEN_POLLS = 0.02
 
 def _leave(function: Registered, executor: Any) -> None:
     """The process dies before the compiler could miss any of these, so none is ever freed."""
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(compat.handle_of(function.context)))
-    compat.forget_executor(executor)
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(core.handle_of(function.context)))
+    core.forget_executor(executor)
     function.keep_registered()
 
 
@@ -32,7 +32,7 @@ def compile_by_calling(function: Registered, args: Sequence[Any]) -> None:
         function(args)
         return
     worker.stop_if_ending()
-    is_done, executor = tf.Variable(False), compat.new_executor(enable_async=True)
+    is_done, executor = tf.Variable(False), core.new_executor(enable_async=True)
 
     def enqueue(step: Any, *given: Any, **named: Any) -> None:
         """Once an earlier step has failed, this raises its error."""

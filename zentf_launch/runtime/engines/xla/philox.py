@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from ... import compat
+from ...compat import core
 from ...graph.editable import Graph, Node
 
 # TensorFlow's numbers for Philox, and for the choice that on a CPU is Philox.
@@ -19,7 +19,7 @@ _MANTISSA, _ONE = 0x7FFFFF, 0x3F800000
 
 def _bits(key: Any, counter: Any, shape: Any) -> Any:
     state = tf.concat([key, counter], 0)
-    return compat.xla_random_bits(_PHILOX, state, shape, tf.uint32)[1]
+    return core.xla_random_bits(_PHILOX, state, shape, tf.uint32)[1]
 
 
 def _scrambled(seed: Any) -> Any:

@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from ... import compat
+from ...compat import core
 from ...graph import analysis, eager_origin
 from ...graph.editable import Graph, Node, Ref, must_compile
 from ...graph.effects import CONTROL_FLOW, LOOPS
@@ -31,7 +31,7 @@ def is_row_lookup(graph: Graph, node: Node) -> bool:
 
 def fused_activations(graph: Graph) -> list[Node]:
     """Those that TensorFlow may run inside a oneDNN kernel, which turns a NaN into a number."""
-    if eager_origin.is_marked(graph.name) or not compat.is_onednn_enabled():
+    if eager_origin.is_marked(graph.name) or not core.is_onednn_enabled():
         return []
 
     def follows_a_product(name: str, steps: int) -> bool:

@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from ... import compat
+from ...compat import core
 from ...graph.editable import Graph
 from ..contract import Executable, Plan, Refusal, Request
 from ..tensorflow import TensorFlow
@@ -30,6 +30,6 @@ class Zentf(TensorFlow):
         function = super().build(graph, plan, args)
 
         def unless_empty(args: Sequence[Any]) -> list[Any] | None:
-            return function(args) if all(compat.size_of(args[at]) for at in unsized) else None
+            return function(args) if all(core.size_of(args[at]) for at in unsized) else None
 
         return unless_empty if unsized else function

@@ -10,7 +10,7 @@ from typing import Any
 import tensorflow as tf
 
 from ....kernels.shapes import volume
-from ... import compat
+from ...compat import core
 from .. import eager_origin
 from ..editable import Graph, Node, Ref
 from .onednn import has_kernel
@@ -142,14 +142,14 @@ def _rebuild(chain: _Chain, last: Node, frozen: bool, onednn: bool) -> None:
             )
         else:
             result = chain.op("BiasAdd", raw, shift)
-    if compat.is_onednn_enabled():
-        graph.nodes[result[0]].proto.attr[compat.UNFUSED].b = True
+    if core.is_onednn_enabled():
+        graph.nodes[result[0]].proto.attr[core.UNFUSED].b = True
     graph.become(last, "Identity", [result], T=_F32)
 
 
 def _is_fused_by_tensorflow(chain: _Chain) -> bool:
     """With oneDNN, it puts a batch norm and the activation after it into one kernel itself."""
-    is_usual = compat.is_onednn_enabled() and not eager_origin.is_marked(chain.graph.name)
+    is_usual = core.is_onednn_enabled() and not eager_origin.is_marked(chain.graph.name)
     return is_usual and any(node.op in _BATCH_NORMS for node in chain.nodes)
 
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from ... import compat
+from ...compat import core
 from .. import analysis
 from ..editable import CALLS, Graph, Node, must_compile
 
@@ -78,7 +78,7 @@ def inline(graph: Graph) -> None:
 
 def _convolved(convolution: _Convolution, image: Any, result: Any) -> Any:
     """For an empty batch, oneDNN's kernels give a result in the shape of their input."""
-    if convolution.image[0] is not None or not compat.is_onednn_enabled():
+    if convolution.image[0] is not None or not core.is_onednn_enabled():
         return result
     batch, *sides, _ = tf.unstack(tf.shape(image))
     lost = [size - 1 if convolution.padding == "VALID" else 0 for size in convolution.kernel[:2]]

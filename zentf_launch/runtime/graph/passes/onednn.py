@@ -8,7 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from ... import compat
+from ...compat import core
 from ..analysis import CONVOLVED, is_gradient
 from ..editable import Graph, Node
 
@@ -20,7 +20,7 @@ BY_NAME = {"_kernel": "MklNameChangeOp"}
 
 @cache
 def has_kernel(op: str) -> bool:
-    return bool(compat.registered_kernels(op).kernel)
+    return bool(core.registered_kernels(op).kernel)
 
 
 def _is_usual(node: Node) -> bool:

@@ -1,1 +1,1 @@
-"""Hooks on Keras 3, tf-keras and the Keras 2 inside older TensorFlows."""
+"""Catches the calls of Keras 3, tf-keras and the Keras 2 inside older TensorFlows."""

@@ -5,9 +5,9 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from ....patching import Patch, definer
+from ....shared.patching import Patch, definer
 from ...config import Config
-from ...ownership import MODELLING, frames, package_of_code
+from ...process.ownership import MODELLING, frames, package_of_code
 
 # By id, as a model may define its own equality.
 _refusing: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()

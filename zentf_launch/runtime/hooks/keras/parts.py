@@ -6,15 +6,15 @@ from typing import Any
 
 import tensorflow as tf
 
-from ....patching import Patch, definer
-from ... import compat
-from ...capture.capture import capture_of, outer, state_without_capture
+from ....shared.patching import Patch, definer
+from ...compat import core
 from ...config import Config
-from ...ownership import MODELLING, package_of_value
+from ...process.ownership import MODELLING, package_of_value
 from ...state import runtime
+from ...tracer.capture import capture_of, outer, state_without_capture
 
 
-def _capturing(keras: compat.Keras, kind: str, original: Callable[..., Any]) -> Callable[..., Any]:
+def _capturing(keras: core.Keras, kind: str, original: Callable[..., Any]) -> Callable[..., Any]:
     model, symbolic = keras.package.Model, keras.symbolic_tensor_type
 
     def is_symbolic(x: Any) -> bool:
@@ -41,13 +41,13 @@ def _with_subclasses(kind: Any) -> Iterator[Any]:
 
 
 def patches(config: Config, package: Any) -> list[Patch]:
-    compat.require(
+    core.require(
         *("atomic_of", "captures_of", "flat_call_of", "strategies_of", "dtype_number_of", "uid"),
         *("graph_gradients", "atomic_of_graph", "record_backward", "possible_gradients"),
         *("resume_tapes", "pause_tapes"),
         *("tangents_of", "is_watched", "tell_tapes", "tell_watchers", "function_type_of"),
     )
-    keras = compat.Keras(package)
+    keras = core.Keras(package)
     layer, optimizer = (
         functools.partial(_capturing, keras, kind) for kind in ("layer", "optimizer")
     )

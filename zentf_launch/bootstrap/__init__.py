@@ -1,0 +1,1 @@
+"""All that runs in the user's process before TensorFlow has been imported."""

@@ -1,0 +1,1 @@
+"""The one way to TensorFlow's and Keras's private parts, which differ between releases."""

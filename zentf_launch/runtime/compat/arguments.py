@@ -1,0 +1,63 @@
+"""Takes a call's arguments apart and puts its results together, faster than tf.nest does."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from ..feeding.feed import Feed
+from . import core
+
+_LITERALS = (bool, int, str, type(None))
+# Their traces depend on more than type and shape.
+_HANDLES = (tf.resource.as_datatype_enum, tf.variant.as_datatype_enum)
+
+
+def _unknown(value: Any) -> Any:
+    raise TypeError
+
+
+def _literal_key(key: Any) -> Any:
+    return key if type(key) is str else (type(key), key)
+
+
+def signature(
+    value: Any,
+    tensors: list[Any],
+    sized: Callable[[Any], Any] = tuple,
+    other: Callable[[Any], Any] = _unknown,
+) -> Any:
+    """Collects the tensors. `other` describes a value of any further type, or raises TypeError."""
+    kind = type(value)
+    if kind is core.EagerTensor and (dtype := core.dtype_number_of(value)) not in _HANDLES:
+        tensors.append(value)
+        return dtype, sized(core.shape_of(value))
+    if kind is tuple or kind is list:
+        return kind, *[signature(each, tensors, sized, other) for each in value]
+    if kind is dict:
+        # The tensors go in TensorFlow's order, but Python can see the dictionary's own.
+        items = [signature(value[name], tensors, sized, other) for name in sorted(value)]
+        return kind, tuple(map(_literal_key, value)), *items
+    if kind in _LITERALS:
+        return kind, value
+    if kind is np.ndarray and value.dtype.kind in "fiub":
+        tensors.append(value)
+        return kind, value.dtype, sized(value.shape)
+    if kind is Feed:
+        tensors += value.tensors
+        return kind, value.signature
+    return other(value)
+
+
+def packer(structure: Any) -> Callable[[Sequence[Any]], Any] | None:
+    """From flat tensors to `structure`, if that is one tensor or a plain collection of them."""
+    kind = type(structure)
+    if isinstance(structure, tf.Tensor):
+        return lambda tensors: tensors[0]
+    if kind is dict and all(isinstance(each, tf.Tensor) for each in structure.values()):
+        places = [(name, sorted(structure).index(name)) for name in structure]
+        return lambda tensors: {name: tensors[at] for name, at in places}
+    if kind in (tuple, list) and structure and all(isinstance(x, tf.Tensor) for x in structure):
+        return lambda tensors: kind(tensors)
+    return None

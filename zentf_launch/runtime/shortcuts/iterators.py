@@ -1,0 +1,95 @@
+"""Spares the program a stall when it frees a tf.data iterator, where it cannot tell.
+
+An iterator first stops its pipeline, and then waits for its autotuning thread. That thread often
+misses the signal, and sleeps on for as long as the iterator has lived, up to a minute. So another
+thread frees the iterator, and the program waits only for as long as that usually takes. This is
+done only for a pipeline that writes nothing and keeps nothing for the next iterator.
+"""
+
+import atexit
+import functools
+import sys
+import threading
+import time
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import tensorflow as tf
+
+from ...shared.patching import Patch
+from ..compat import core
+from ..config import Config
+from ..graph import effects
+from ..graph.analysis import names
+from ..process.build_thread import wait_for
+from ..process.interrupts import contained
+from ..state import runtime
+
+# The program waits this long. An iterator that is younger cannot stall for longer.
+_USUAL_SECONDS = 0.02
+# The stages whose end leaves no trace, by the name of their class less "Dataset".
+_STATELESS_STAGES = names("""
+    TensorSlice Tensor Range Batch ParallelBatch PaddedBatch Unbatch Map ParallelMap Filter Zip
+    Concatenate Repeat Take Skip Shard Shuffle Prefetch Options NormalizeToDense Restructured""")
+# When each iterator that may be freed in this way was made.
+_made: "weakref.WeakKeyDictionary[Any, float]" = weakref.WeakKeyDictionary()
+_freeing: "weakref.WeakSet[threading.Thread]" = weakref.WeakSet()
+
+
+def _stages(last: Any) -> Iterator[Any]:
+    pending, seen = [last], {id(last)}
+    while pending:
+        yield (stage := pending.pop())
+        pending += (new := [each for each in core.sources_of(stage)() if id(each) not in seen])
+        seen.update(map(id, new))
+
+
+def _ends_unseen(stage: Any) -> bool:
+    kind = type(stage)
+    name = kind.__name__.strip("_").removesuffix("Dataset")
+    if not (kind.__module__.startswith("tensorflow.") and name in _STATELESS_STAGES):
+        return False
+    functions = (core.atomic_of(x.function) for x in core.functions_in(stage)())
+    return effects.is_pure(effects.op_types(functions))
+
+
+def _noting(create: Callable[[Any, Any], None]) -> Callable[[Any, Any], None]:
+    @functools.wraps(create)
+    def create_and_note(iterator: Any, dataset: Any) -> None:
+        create(iterator, dataset)
+        with contained():
+            if tf.executing_eagerly() and all(map(_ends_unseen, _stages(dataset))):
+                _made[iterator] = time.perf_counter()
+
+    return create_and_note
+
+
+def _free(iterator: Any) -> None:
+    """TensorFlow lets go of Python's lock while it frees the handle."""
+    is_old = time.perf_counter() - _made.get(iterator, float("inf")) > _USUAL_SECONDS
+    if is_old and not (runtime.forked or runtime.worker.is_ending or sys.is_finalizing()):
+        held = [vars(iterator).pop(core.ITERATOR_HANDLE)]
+        _freeing.add(thread := threading.Thread(None, held.clear, "zentf-free", daemon=True))
+        with contained():  # The process may start no more threads.
+            thread.start()
+            thread.join(_USUAL_SECONDS)
+
+
+def _wait_for_all() -> None:
+    """Under `python`, the program would have waited longer for each."""
+    runtime.worker.is_ending = True
+    for thread in list(_freeing):
+        wait_for(thread)
+
+
+def patches(config: Config) -> list[Patch]:
+    core.require("sources_of", "functions_in", "resource_of")
+    if hasattr(core.OwnedIterator, "__del__"):
+        raise TypeError("iterators are freed in another way")
+    atexit.unregister(_wait_for_all)
+    atexit.register(_wait_for_all)
+    return [
+        Patch(core.OwnedIterator, core.CREATE_ITERATOR, _noting),
+        Patch(core.OwnedIterator, "__del__", lambda _: _free),
+    ]

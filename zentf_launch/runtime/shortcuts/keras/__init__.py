@@ -1,0 +1,1 @@
+"""Shortcuts through the loops of Keras: `fit`, `evaluate` and `predict`."""

@@ -1,0 +1,1 @@
+"""Puts traced functions and Session runs under a controller, as its targets."""

@@ -1,0 +1,139 @@
+"""The eager calls of one Keras object, each kind of them under a controller of its own."""
+
+import threading
+import weakref
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import tensorflow as tf
+
+from ..compat import core
+from ..events import log
+from ..reporting import usage
+from ..reporting.usage import Site
+from ..selection.controller import Controller
+from ..state import here, runtime
+from .call import Call
+from .shortcuts import is_debugged
+from .target import CaptureTarget
+
+_MOST_KINDS, _MOST_WITHOUT_SIDECAR = 16, 64
+_SIDECAR_KEY = "zentf_capture"
+
+
+class _Outer(threading.local):
+    """Whether the caller may yet be traced as a whole, so that its parts need no traces."""
+
+    is_hopeful = False
+
+
+outer = _Outer()
+
+
+def _eager_mode(call: Call) -> str | None:
+    """A mode in which the program counts on each op running by itself."""
+    if (
+        call.surroundings.special
+        or tf.config.functions_run_eagerly()
+        or core.strategies_of(core.default_graph())
+        or core.context.context().op_callbacks
+        or core.asks_to_run_eagerly(call.owner)
+        or here.runs_eagerly
+    ):
+        return "the program asks for eager execution, or is inside a strategy or a scope"
+    return "a debugger is watching" if is_debugged() else None
+
+
+def _run_plainly(run: Callable[[], Any], *, holds_parts_back: bool) -> Any:
+    outer.is_hopeful = holds_parts_back
+    try:
+        return run()
+    finally:
+        outer.is_hopeful = False
+
+
+class Capture:
+    """It holds no reference to the object, and is never saved or copied with it."""
+
+    def __init__(self, owner: Any, kind: str) -> None:
+        self.owner_id, self.generation = id(owner), runtime.generation
+        self.name = str(getattr(owner, "name", None) or type(owner).__name__)
+        self.may_share, self.site = kind == "layer", usage.site(kind, self.name)
+        self.site.reason = self.site.reason or "it has not run for long enough to pay for a trace"
+        self._reason: str | None = None
+        self._controllers: dict[Any, Controller] = {}
+        # What the user could do about each refusal, by its text.
+        self.hints: dict[str, str] = {}
+
+    def __reduce__(self) -> Any:
+        """After `disable()`, nothing else keeps it out of a copy of its object."""
+        return type(None), ()
+
+    def explain(self, reason: str) -> None:
+        if self._reason != reason:
+            self._reason = self.site.reason = reason
+            hint = self.hints.get(reason)
+            self.site.advice = f"runs eagerly, as {reason}: {hint}" if hint else ""
+            if reason:
+                log.add("refused", self.name, f"not traced: {reason}" + f"; {hint}" * bool(hint))
+
+    def run_eagerly(self, call: Call, *, holds_parts_back: bool) -> Any:
+        return _run_plainly(call.eager, holds_parts_back=holds_parts_back)
+
+    def _controller(self, call: Call) -> Controller:
+        if len(self._controllers) >= _MOST_KINDS:
+            known = list(self._controllers.items())
+            least = min(known, key=lambda x: (bool(x[1].ledger.kept), x[1].ledger.history.seconds))
+            self._controllers.pop(least[0], None)
+        return self._controllers.setdefault(call.kind, Controller(CaptureTarget(self, call), call))
+
+    def _run(self, call: Call) -> Any:
+        if here.plain:
+            return _run_plainly(call.eager, holds_parts_back=True)
+        return (self._controllers.get(call.kind) or self._controller(call))(call)[0]
+
+    def __call__(
+        self, owner: Any, method: Callable[..., Any], args: Any, kwargs: Any, keras: core.Keras
+    ) -> Any:
+        try:
+            call = Call(owner, method, args, kwargs, keras)
+        except TypeError:
+            call = None
+        if call and not (mode := _eager_mode(call)):
+            shapes = (call.kind, call.sizes) if Site.measuring else None
+            return self.site.run(self._run, call, shapes=shapes)
+        if not self.site.outcomes:
+            self.explain((call and mode) or "its arguments are not all tensors, arrays or literals")
+        eager = partial(method, owner, *args, **kwargs)
+        return self.site.run(partial(_run_plainly, eager, holds_parts_back=bool(call)))
+
+
+# By the id of objects, such as losses, that have nowhere to keep theirs.
+_without_sidecar: dict[int, tuple[Any, Capture]] = {}
+
+
+def state_without_capture(sidecar: Any) -> dict[str, Any]:
+    """What `copy` and `pickle` take from the object on which a `Capture` is kept."""
+    return {name: value for name, value in vars(sidecar).items() if name != _SIDECAR_KEY}
+
+
+def capture_of(owner: Any, kind: str) -> Capture:
+    holder, key = core.sidecar_of(owner), id(owner)
+    if holder is None:
+        reference, found = _without_sidecar.get(key, (None, None))
+        found = found if reference and reference() is owner else None
+    else:
+        found = vars(holder).get(_SIDECAR_KEY)
+    if found and found.owner_id == key and found.generation == runtime.generation:
+        return found
+    found = Capture(owner, kind)
+    if holder is not None:
+        vars(holder)[_SIDECAR_KEY] = found
+        return found
+    # A trace that leads back to its object would keep it for ever, so their number is bounded.
+    for oldest in list(_without_sidecar)[:-_MOST_WITHOUT_SIDECAR]:
+        _without_sidecar.pop(oldest, None)
+    forget = partial(_without_sidecar.pop, key)
+    _without_sidecar[key] = weakref.ref(owner, forget), found
+    return found

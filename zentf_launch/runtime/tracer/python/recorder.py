@@ -1,0 +1,255 @@
+"""Records one call while it really runs, eagerly or on a trace's placeholders.
+
+Three things report to the recorder: the user's instrumented code (`users_code`), the classes of the
+objects that the call meets (`outside`), and the interpreter, which names each function that is
+entered. The last makes sure that none of the user's code runs unseen.
+
+After a refusal an eager call runs on undisturbed. A trace is abandoned before the refused step is
+taken, so tracing never writes to the program's objects.
+"""
+
+import contextlib
+import functools
+import random
+import sys
+import types
+from collections.abc import Callable, Iterator, Sequence
+from types import CodeType, FrameType
+from typing import Any
+
+import tensorflow as tf
+
+from ...events import brief
+from ...process.interrupts import is_in_a_handler, raise_if_interrupt
+from ...process.ownership import MODELLING, frames, is_library, package_of_code, package_of_module
+from .. import libraries
+from ..refusals import Kind, Unmodelled
+from ..shortcuts import collector_paused
+from . import values
+from .callees import Callees
+from .guards import Guards
+from .instrumented import Listener, is_instrumented, listening
+from .outside import Outside
+from .record import Record, place_of, values_of
+from .sources import ARGUMENTS, OWNER, Source
+from .users_code import UsersCode
+from .values import ABSENT
+
+_PLAIN = Listener()
+
+
+class _Abandoned(BaseException):
+    """Ends a trace that was refused. No `except Exception` on the way can catch it."""
+
+
+class Recorder:
+    """Fills one `Record`. With `waives`, the user has promised that the call only computes."""
+
+    def __init__(self, guards: Guards, *, is_tracing: bool, waives: bool) -> None:
+        self.record, self._guards = Record(guards), guards
+        self._is_tracing, self._waives, self._is_on = is_tracing, waives, False
+        self.outside = Outside(guards, self)
+        self.callees = Callees(self.outside, self.refuse)
+        adapters = libraries.loaded()
+        self.notes = {name for each in adapters for name in each.notes}
+        self._watchers = {name: x for each in adapters for name, x in each.watchers.items()}
+        self._counters = {what: x for each in adapters for what, x in each.counters.items()}
+        self._settings = [place for each in adapters for place in each.settings]
+        # For the id of each code that was entered: that code, and what to do when it is.
+        self._entered: dict[int, tuple[CodeType, Callable[[FrameType], Any] | None]] = {}
+        self._library_code: list[tuple[CodeType, dict[str, Any]]] = []
+        self._listener, self._pause = UsersCode(self), contextlib.ExitStack()
+        self._root: FrameType | None = None
+
+    def is_listening(self) -> bool:
+        """To the thread that asks."""
+        return self._is_on and listening.recorder is self._listener
+
+    def _where(self) -> str | None:
+        for frame in frames(until=self._root):
+            if is_instrumented(frame.f_code):
+                return place_of(frame.f_code, frame.f_lineno)
+        return None
+
+    def refuse(self, kind: Kind, what: str, where: str | None = None) -> None:
+        refusal = Unmodelled(kind, what, where or self._where())
+        if not (self._waives and refusal.can_be_waived):
+            self._stop(refusal)
+
+    def _stop(self, refusal: Unmodelled) -> None:
+        self.record.refusal = self.record.refusal or refusal
+        was_on, self._is_on, listening.recorder = self._is_on, False, _PLAIN
+        if self._is_tracing and was_on:
+            raise _Abandoned
+        # The rest of an eager call may do anything, so it finds the collector as it was.
+        self._pause.close()
+
+    def fail(self, error: Exception) -> None:
+        raise_if_interrupt(error)
+        self._stop(Unmodelled("object", f"it cannot be recorded ({brief(error)})", self._where()))
+
+    # What the interpreter reports.
+
+    def _on_entry(self, frame: FrameType, event: str, argument: Any) -> Any:
+        try:
+            if (found := self._entered.get(id(code := frame.f_code))) is None:
+                found = self._entered[id(code)] = code, self._action_for(frame)
+            return found[1](frame) if found[1] and self._is_on else None
+        except Exception as error:
+            return self.fail(error)
+
+    def _action_for(self, frame: FrameType) -> Callable[[FrameType], Any] | None:
+        code = frame.f_code
+        if is_instrumented(code) or id(code) in self.callees.generated:
+            self.record.has_users_code = True
+            return None
+        if not is_library(package := package_of_code(code, frame.f_globals)):
+            return self._runs_unseen
+        if package in MODELLING:
+            self._library_code.append((code, frame.f_globals))
+        watcher = self._watchers.get(code.co_name)
+        return watcher and functools.partial(watcher, self)
+
+    def pause_during(self, frame: FrameType) -> Callable[..., Any]:
+        """Until that frame, which is being entered, returns. Give the result to the interpreter."""
+
+        def until_return(frame: FrameType, event: str, argument: Any) -> Any:
+            if event == "return":
+                self._is_on, listening.recorder = True, self._listener
+            return until_return
+
+        self._is_on, listening.recorder, frame.f_trace_lines = False, _PLAIN, False
+        return until_return
+
+    def _runs_unseen(self, frame: FrameType) -> Any:
+        # A signal handler is no part of the call.
+        if is_in_a_handler(frame, self._root):
+            return self.pause_during(frame)
+        self.record.has_users_code = True
+        what = "its source is missing or has changed, or a library calls it in a way that is unseen"
+        return self.refuse("source", what, place_of(frame.f_code))
+
+    # What classes and adapters report.
+
+    def special_method_found(self, member: Any) -> None:
+        self.callees.prepare_special_method(member)
+
+    def variable_found(self, variable: Any) -> None:
+        self.record.variables.append(variable)
+        if not self._is_tracing:
+            self.record.values_before.update(values_of([variable]))
+
+    def _is_inside_a_layers_call(self) -> bool:
+        """False if the user's code has asked a library for what that noted of earlier calls."""
+        for frame in frames(until=self._root):
+            if is_instrumented(frame.f_code):
+                return False
+            if frame.f_code.co_name in ("__call__", "update_state"):
+                break
+        return True
+
+    def attribute_read(self, holder: Any, name: str) -> None:
+        """Code that is not instrumented may do anything with the value, so all of it is guarded."""
+        if not self._is_on:
+            return
+        if self._listener.announced == (key := (id(holder), name)):
+            self._listener.announced = None
+            return
+        try:
+            if name in self.notes:
+                if not self._is_inside_a_layers_call():
+                    self.refuse("state", "it reads or adds to Keras's notes, such as model.losses")
+                return
+            if self.outside.source_of(holder):
+                self.outside.settled.add(key)
+            self.callees.use_all(self.outside.attribute(holder, name), by_library=True)
+        except Exception as error:
+            self.fail(error)
+
+    def library_reads(self, source: Source, probe: Callable[..., Any], *arguments: Any) -> None:
+        """For an adapter, whose library is about to read some global state."""
+        self.callees.use(self.outside.read(source, probe, *arguments), by_library=True)
+
+    # The start and the end.
+
+    def _guard_library_globals(self) -> None:
+        """A library's function is taken to read each global that it names, through modules too."""
+        for module, name in self._settings:
+            self._guards.read(Source(name), dict.get, vars(sys.modules[module]), name, ABSENT)
+        for code, namespace in self._library_code:
+            self._guards.names.update(code.co_names)
+            pending, seen = [namespace], {id(namespace)}
+            for known in pending:
+                prefix = Source(known.get("__name__"))
+                for name in known.keys() & code.co_names:
+                    value = self._guards.read(prefix.attribute(name), dict.get, known, name, ABSENT)
+                    if type(value) is types.ModuleType and id(vars(value)) not in seen:
+                        seen.add(id(vars(value)))
+                        if package_of_module(value.__name__) in (*MODELLING, "tensorflow"):
+                            pending.append(vars(value))
+
+    def _check_writes(self, owner: Any, counted: dict[str, Any]) -> None:
+        """Finds what a library has changed, which shows only afterwards."""
+        for source, attributes, name, before in self.outside.changed_attributes():
+            if not self._is_tracing:
+                return self.refuse("write", f"each call changes `{source}`")
+            # A library keeps notes of its own on a graph, but a placeholder must not stay behind.
+            if any(map(tf.is_symbolic_tensor, tf.nest.flatten(attributes.get(name)))):
+                attributes.pop(name) if before is ABSENT else attributes.update({name: before})
+                self.refuse("write", f"each call changes `{source}`")
+        if changed := self._guards.first_change(owner):
+            return self.refuse("write", f"each call changes `{changed}`")
+        for what, before in counted.items():
+            count = self._counters[what]
+            if count == random.getstate and self.record.idle_draws:
+                before = _after_draws(before, self.record.idle_draws)
+            if count() != before:
+                self.refuse("random", what)
+
+    def _start(self, owner: Any, variables: Sequence[Any]) -> dict[str, Any]:
+        """Returns what the adapters' counters stand at."""
+        try:
+            self.outside.adopt(owner, OWNER, is_owner=True)
+            for at, variable in enumerate(variables):
+                self.outside.adopt(variable, ARGUMENTS.item(at))
+            if not values.has_watched_attributes(owner):
+                self.refuse("state", "its class keeps state that cannot be seen")
+            return {what: count() for what, count in self._counters.items()}
+        except Exception as error:
+            self.fail(error)
+            return {}
+
+    @contextlib.contextmanager
+    def recording(self, owner: Any, variables: Sequence[Any] = ()) -> Iterator[Record]:
+        """Around one call of `owner` that is given these variables. Hold the lock `tracing`."""
+        self._root, outside = sys._getframe(2), self.outside
+        with self._pause:
+            try:
+                self._pause.enter_context(collector_paused())
+                counted = self._start(owner, variables)
+                if not self.record.refusal:
+                    self._is_on, listening.recorder = True, self._listener
+                    sys.settrace(self._on_entry)
+                yield self.record
+            except _Abandoned:
+                pass
+            finally:
+                sys.settrace(None)
+                self._is_on, listening.recorder, self._root = False, _PLAIN, None
+                outside.unhook()
+                self.callees.restore()
+        self.record.outside_ids = outside.ids()
+        if not self.record.refusal:
+            try:
+                self._guard_library_globals()
+                self._check_writes(owner, counted)
+            except Exception as error:
+                self.fail(error)
+
+
+def _after_draws(state: Any, count: int) -> Any:
+    stream = random.Random(0)
+    stream.setstate(state)
+    for _ in range(count):
+        stream.random()
+    return stream.getstate()
