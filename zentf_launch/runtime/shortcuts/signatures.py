@@ -15,13 +15,13 @@ import tensorflow as tf
 
 from ...shared.patching import Patch
 from ..compat import core
-from ..compat.arguments import packer, signature
 from ..compat.tensors import tensor_of
 from ..config import Config
 from ..process.interrupts import contained
 from ..reporting import usage
 from ..reporting.usage import Site, running
 from ..state import here, runtime
+from ..targets.arguments import packer, signature
 from ..targets.hooked import call_trace
 
 _MOST_SIGNATURES = 256

@@ -7,8 +7,8 @@ import numpy as np
 import tensorflow as tf
 
 from ..compat import core
-from ..compat.arguments import signature
 from ..process.ownership import is_library, package_of_value
+from ..targets.arguments import signature
 from . import attached
 
 

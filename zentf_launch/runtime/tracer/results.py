@@ -5,8 +5,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from ..compat.arguments import packer
 from ..engines.contract import Refusal
+from ..targets.arguments import packer
 from . import attached
 from .refusals import Untraceable
 

@@ -10,10 +10,10 @@ import tensorflow as tf
 from ....shared.patching import Patch, definer
 from ...compat import core
 from ...config import Config
-from ...feeding.chunks import Chunked, chunked_for
 from ...hooks.keras.loops import is_in_memory, is_usual
 from ...process.interrupts import contained
 from ...state import runtime
+from .chunks import Chunked, chunked_for
 
 # Fewer are not worth a look.
 _FEWEST_BATCHES = 16

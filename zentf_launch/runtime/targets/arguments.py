@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from ..compat import core
 from ..feeding.feed import Feed
-from . import core
 
 _LITERALS = (bool, int, str, type(None))
 # Their traces depend on more than type and shape.

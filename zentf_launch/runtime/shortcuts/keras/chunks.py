@@ -12,23 +12,23 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ...shared.store import Entry, digest
-from ..assumptions.precision import allowed_by
-from ..compat import core
-from ..compat.tensors import tensor_of
-from ..events import log
-from ..graph import effects, rows
-from ..graph.editable import Graph
-from ..graph.reshaping import with_shapes
-from ..graph.traced import Traced
-from ..selection import audit, keys, policy
-from ..selection.verify import Wrong, compare_results
-from ..state import exact_results, runtime
-from ..targets.hooked import call_trace
-from ..tracer.python.guards import Guards
-from ..tracer.refusals import Refused
-from ..tracer.shortcuts import only_tracer
-from ..tracer.tracing import recorded_trace
+from ....shared.store import Entry, digest
+from ...assumptions.precision import allowed_by
+from ...compat import core
+from ...compat.tensors import tensor_of
+from ...events import log
+from ...graph import effects, rows
+from ...graph.editable import Graph
+from ...graph.reshaping import with_shapes
+from ...graph.traced import Traced
+from ...selection import audit, keys, policy
+from ...selection.verify import Wrong, compare_results
+from ...state import exact_results, runtime
+from ...targets.hooked import call_trace
+from ...tracer.python.guards import Guards
+from ...tracer.refusals import Refused
+from ...tracer.shortcuts import only_tracer
+from ...tracer.tracing import recorded_trace
 
 # Primes, as `graph.rows` needs. Larger chunks would only leave the cache.
 _SIZES = (2039, 1021, 509, 251, 127)
