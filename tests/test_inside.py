@@ -95,11 +95,11 @@ def test_determinism_gives_equal_bits_whenever_it_is_asked_for():
     assert "its trace was dropped: the program asks for determinism" in eager.stderr
 
 
-def test_private_names_stand_in_one_module():
+def test_private_names_stand_in_one_folder():
     sources = (REPOSITORY / "zentf_launch/runtime").rglob("*.py")
     ours = "as_seen|places|plans|replace|pyopenvino|in_child|start_job|parallel_backends"
     ours += "|results|wake|drop_mismatched"
     attribute = rf"(?<!self)(?<!os)(?<!sys)\._(?!{ours})[a-z]"
     private = re.compile(rf"(from|import) (tensorflow\.|(tf_)?keras\b)|{attribute}")
-    found = {path.name for path in sources if private.search(path.read_text())}
-    assert found == {"compat.py"}
+    found = {path.parent.name for path in sources if private.search(path.read_text())}
+    assert found == {"compat"}

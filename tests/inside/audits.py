@@ -53,7 +53,10 @@ def test_an_audited_step_under_a_tape_gives_the_same_gradients(keras, hook, monk
 
 def test_predict_in_chunks_is_audited_at_each_call(keras, hook, capsys, monkeypatch):
     model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(2)])
-    x, chunks = np.random.default_rng(0).normal(size=(2500, 3)), hook_module("shortcuts.keras.chunks")
+    x, chunks = (
+        np.random.default_rng(0).normal(size=(2500, 3)),
+        hook_module("shortcuts.keras.chunks"),
+    )
     wanted = model.predict(x, verbose=0)
     assert hook.said("rows at once")
     monkeypatch.setattr(chunks, "call_trace", lambda *x, call=chunks.call_trace: call(*x)[0] + 1)

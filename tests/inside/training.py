@@ -88,7 +88,7 @@ def test_a_library_step_is_traced_once_and_without_frozen_gradients(hook):
     keras = pytest.importorskip("keras", "3")
     model = classifier(keras, IMAGES, convolutions, "adam")
     model.layers[0].trainable = False
-    function_of = hook_module("compat.core").step_function_of
+    function_of = hook_module("compat.keras_parts").step_function_of
     if tuple(map(int, keras.__version__.split(".")[:2])) < (3, 15):
         pytest.skip("the step function is looked up from Keras 3.15 on")
     model.make_train_function()

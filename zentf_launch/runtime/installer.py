@@ -7,7 +7,7 @@ from typing import Any
 
 from ..shared.patching import registry
 from ..shared.store import Store
-from .compat import core
+from .compat import keras_parts
 from .config import Config
 from .events import brief, log
 from .process.interrupts import raise_if_interrupt
@@ -89,7 +89,7 @@ class Installer:
         if captures:
             self._install("shortcuts.keras.many_rows", keras)
         if self._install("hooks.keras.loops", keras) and captures:
-            loops = ["legacy_arrays"] if core.is_legacy(keras) else ["arrays", "steps"]
+            loops = ["legacy_arrays"] if keras_parts.is_legacy(keras) else ["arrays", "steps"]
             for name in loops:
                 self._install(f"shortcuts.keras.{name}", keras)
             self._install("hooks.keras.parts", keras)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ..compat import core
+from ..compat import keras_parts
 
 # Fewer rows may fall into the same order twice by chance.
 _FEWEST_ROWS = 16
@@ -17,7 +17,7 @@ class _Permutations:
     """One for each epoch, from Keras's own pipeline, as each release shuffles in its own way."""
 
     def __init__(self, rows: int, seed: int | None) -> None:
-        adapter = core.ArrayDataAdapter(np.arange(rows), batch_size=rows, shuffle=True)
+        adapter = keras_parts.ArrayDataAdapter(np.arange(rows), batch_size=rows, shuffle=True)
         self._dataset, self._rows, self._is_seeded = (
             adapter.get_tf_dataset(),
             rows,

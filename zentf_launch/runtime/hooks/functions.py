@@ -7,6 +7,7 @@ from typing import Any
 
 from ...shared.patching import Patch
 from ..compat import core
+from ..compat.lookup import require
 from ..config import Config
 from ..state import exact_results, runtime
 from ..targets.hooked import hook
@@ -48,10 +49,9 @@ def _forgetting(remove_function: Callable[[Any, Any], None]) -> Callable[[Any, A
 
 
 def patches(config: Config) -> list[Patch]:
-    core.require(
-        *("InterpolateRuntimeError", "set_handle_data", "handle_data", "shape_of", "record"),
-        *("is_deterministic", "context_of", "functions_of", "handle_data_of", "handle_of"),
-    )
+    require(core.InterpolateRuntimeError, core.set_handle_data, core.handle_data, core.shape_of)
+    require(core.record, core.is_deterministic, core.context_of, core.functions_of)
+    require(core.handle_data_of, core.handle_of)
     atomic, context = core.AtomicFunction, core.context.Context
     is_usual = len(inspect.signature(context.call_function).parameters) == 4
     if not (is_usual and hasattr(atomic, "children")):

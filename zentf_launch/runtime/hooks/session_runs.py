@@ -10,7 +10,8 @@ from typing import Any
 import tensorflow as tf
 
 from ...shared.patching import Patch, registry
-from ..compat import core
+from ..compat import v1
+from ..compat.lookup import require
 from ..config import Config
 from ..graph import analysis
 from ..graph.pruned import Pruned
@@ -67,8 +68,8 @@ def _reading(run: Callable[..., Any], *args: Any) -> Any:
 
 def _is_local(session: Any) -> bool:
     """Others may write a remote session's variables, and its own thread count would be ignored."""
-    config = core.session_config_of(session)
-    return not (core.target_of(session) or (config and config.intra_op_parallelism_threads))
+    config = v1.session_config_of(session)
+    return not (v1.target_of(session) or (config and config.intra_op_parallelism_threads))
 
 
 def _with_integer_sizes(original: Any) -> property:
@@ -88,7 +89,7 @@ def _classify(kind: _Kind, session: Any, pruned: Pruned, original: Callable[...,
         with as_tensorflow_2():
             has_dimensions = not isinstance(tf.TensorShape([1])[0], int)
         if has_dimensions:
-            registry.apply("shapes", [Patch(tf.TensorShape, core.V2_SHAPES, _with_integer_sizes)])
+            registry.apply("shapes", [Patch(tf.TensorShape, v1.V2_SHAPES, _with_integer_sizes)])
         kind.engines = SessionRun(pruned, run, _runs_of(session).writes, runtime.config)
 
 
@@ -135,10 +136,10 @@ def _noting(session_of: Callable[[Any], Any], original: Callable[..., Any]) -> C
 
 
 def patches(config: Config) -> list[Patch]:
-    core.require("SessionCallable", "session_of", "target_of", "session_config_of")
+    require(v1.SessionCallable, v1.session_of, v1.target_of, v1.session_config_of)
     of_session = functools.partial(_noting, lambda session: session)
     return [
-        Patch(core.BaseSession, core.SESSION_RUN, _dispatching),
-        *(Patch(core.BaseSession, name, of_session) for name in core.SESSION_CALLS),
-        Patch(core.SessionCallable, "__call__", functools.partial(_noting, core.session_of)),
+        Patch(v1.BaseSession, v1.SESSION_RUN, _dispatching),
+        *(Patch(v1.BaseSession, name, of_session) for name in v1.SESSION_CALLS),
+        Patch(v1.SessionCallable, "__call__", functools.partial(_noting, v1.session_of)),
     ]

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from ...shared.patching import Patch
 from ..compat import core
+from ..compat.lookup import require
 from ..config import Config
 from ..graph.effects import Access, access_by
 from ..reporting import usage
@@ -69,6 +70,6 @@ def has_unseen_writers() -> bool:
 
 
 def patches(config: Config) -> list[Patch]:
-    core.require("text_of", "op_definition")
+    require(core.text_of, core.op_definition)
     entries = core.OP_ENTRIES.items()
     return [Patch(core.pywrap_tfe, name, functools.partial(_watching, at)) for name, at in entries]

@@ -14,6 +14,7 @@ import tensorflow as tf
 
 from ...shared.patching import Patch
 from ..compat import core
+from ..compat.lookup import require
 from ..config import Config
 from ..engines.zentf.faults import REWRITTEN
 from ..graph import effects
@@ -73,5 +74,5 @@ def _hiding(original: Callable[..., None]) -> Callable[..., None]:
 
 
 def patches(config: Config) -> list[Patch]:
-    core.require("atomic_of")
+    require(core.atomic_of)
     return [Patch(core.StructuredFunctionWrapper, "__init__", _hiding)]

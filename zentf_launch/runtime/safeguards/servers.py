@@ -19,7 +19,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from ...shared.patching import Patch
-from ..compat import core
+from ..compat import core, v1
 from ..config import Config
 from ..events import brief, log
 from ..process.interrupts import contained
@@ -190,4 +190,4 @@ def patches(config: Config) -> list[Patch]:
         raise OSError("only Linux can confine a listening socket")
     # TensorFlow's own binding keeps Python's lock while it waits, so no other thread could run.
     enable = Patch(core.pywrap_tfe, "TFE_EnableCollectiveOps", _letting_python_run)
-    return [enable, *(Patch(owner, name, _confining) for owner, name in core.server_starters())]
+    return [enable, *(Patch(owner, name, _confining) for owner, name in v1.server_starters())]

@@ -20,7 +20,8 @@ import tensorflow as tf
 
 from ...shared.patching import Patch
 from ...shared.store import OF_A_PACKAGE, Entry, digest
-from ..compat import core
+from ..compat import autograph
+from ..compat.lookup import require
 from ..config import Config
 from ..process.interrupts import contained
 from ..process.ownership import package_of
@@ -48,7 +49,7 @@ class _SourceFile:
         self._parts = {
             "source": digest("".join(self._lines)),
             "version of TensorFlow": tf.__version__,
-            "version of another package": f"{sys.version} {core.gast_version()}",
+            "version of another package": f"{sys.version} {autograph.gast_version()}",
         }
         stored = runtime.store.get(_KIND, self._subject, self._parts)
         self.conversions: dict[str, Any] = dict(stored.value) if stored else {}
@@ -102,7 +103,7 @@ def _key(function: Any, options: Any) -> str:
     wrapped = innermost and (innermost.co_filename, innermost.co_firstlineno)
     *flags, features = options.as_tuple()
     # AutoGraph's own names must differ from all that the function can see.
-    names = function.__name__, function.__module__, sorted(core.namespace_of(function))
+    names = function.__name__, function.__module__, sorted(autograph.namespace_of(function))
     return digest(repr((_essence(code), wrapped, names, flags, sorted(map(str, features)))))
 
 
@@ -113,28 +114,30 @@ def _is_installed(function: Any) -> bool:
 
 
 def _has_directives(function: Any) -> bool:
-    directives = [getattr(core.autograph_directives, name) for name in _DIRECTIVES]
-    is_given = any(x is y for x in core.namespace_of(function).values() for y in directives)
+    directives = [getattr(autograph.autograph_directives, name) for name in _DIRECTIVES]
+    is_given = any(x is y for x in autograph.namespace_of(function).values() for y in directives)
     return is_given or not set(_DIRECTIVES).isdisjoint(function.__code__.co_names)
 
 
 def _remembering(original: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(original)
     def transform_function(self: Any, function: Any, context: Any) -> Any:
-        converted, options, file = core.conversions_of(self), context.options, None
+        converted, options, file = autograph.conversions_of(self), context.options, None
         if not converted.has(function, options) and runtime.is_on:
             # A function with no file, or an entry that makes no sense, is converted as usual.
             with contained():
-                is_usual = not (core.autograph_logs(1) or _has_directives(function))
+                is_usual = not (autograph.autograph_logs(1) or _has_directives(function))
                 if is_usual and _is_installed(function):
                     key, file = _key(function, options), _file_of(function)
                     if (stored := file.conversions.get(key)) and file.is_what_python_has_read():
-                        converted[function][options] = core.factory_from(self, function, *stored)
+                        converted[function][options] = autograph.factory_from(
+                            self, function, *stored
+                        )
                         file = None
         result = original(self, function, context)
         if file:
             with contained():
-                file.add(key, core.factory_as_data(converted[function][options]))
+                file.add(key, autograph.factory_as_data(converted[function][options]))
         return result
 
     return transform_function
@@ -143,5 +146,6 @@ def _remembering(original: Callable[..., Any]) -> Callable[..., Any]:
 def patches(config: Config) -> list[Patch]:
     if not runtime.store.may_hold_code():
         return []
-    core.require("namespace_of", "autograph_directives", "autograph_logs", "conversions_of")
-    return [Patch(core.Transpiler, "transform_function", _remembering)]
+    require(autograph.namespace_of, autograph.autograph_directives, autograph.autograph_logs)
+    require(autograph.conversions_of)
+    return [Patch(autograph.Transpiler, "transform_function", _remembering)]

@@ -19,6 +19,7 @@ import tensorflow as tf
 
 from ...shared.patching import Patch
 from ..compat import core
+from ..compat.lookup import require
 from ..config import Config
 from ..graph import effects
 from ..graph.analysis import names
@@ -84,7 +85,7 @@ def _wait_for_all() -> None:
 
 
 def patches(config: Config) -> list[Patch]:
-    core.require("sources_of", "functions_in", "resource_of")
+    require(core.sources_of, core.functions_in, core.resource_of)
     if hasattr(core.OwnedIterator, "__del__"):
         raise TypeError("iterators are freed in another way")
     atexit.unregister(_wait_for_all)

@@ -21,27 +21,22 @@ from ..process.interrupts import raise_if_interrupt
 from ..state import here, runtime
 
 _EAGER = core.EagerTensor
-gen_linalg_ops, gen_math_ops, gen_nn_ops = (
-    core.gen_linalg_ops,
-    core.gen_math_ops,
-    core.gen_nn_ops,
-)
 # An eager op costs about what this many elements take to pack, and a variant adds ops.
 _FEWEST_ELEMENTS = 1 << 18
 _DENSE = (_EAGER, tf.Variable)
 _REROUTED = {"mat_mul": ("transpose_a", "transpose_b"), "batch_mat_mul_v2": ("adj_x", "adj_y")}
 _IN_BF16 = {
-    gen_math_ops: ("mat_mul", "batch_mat_mul_v2"),
-    gen_linalg_ops: ("einsum",),
-    gen_nn_ops: ("conv2d", "conv3d", "depthwise_conv2d_native"),
+    core.gen_math_ops: ("mat_mul", "batch_mat_mul_v2"),
+    core.gen_linalg_ops: ("einsum",),
+    core.gen_nn_ops: ("conv2d", "conv3d", "depthwise_conv2d_native"),
 }
 _PLUGIN_FAULTS = {
-    (gen_math_ops, "mat_mul"): ("MatMul", ("a", "b")),
-    (gen_nn_ops, "conv2d"): ("Conv2D", ("input", "filter")),
-    (gen_nn_ops, "depthwise_conv2d_native"): ("DepthwiseConv2dNative", ("input", "filter")),
-    (gen_nn_ops, "max_pool"): ("MaxPool", ("input",)),
-    (gen_nn_ops, "avg_pool"): ("AvgPool", ("value",)),
-    (gen_nn_ops, "softmax"): ("Softmax", ("logits",)),
+    (core.gen_math_ops, "mat_mul"): ("MatMul", ("a", "b")),
+    (core.gen_nn_ops, "conv2d"): ("Conv2D", ("input", "filter")),
+    (core.gen_nn_ops, "depthwise_conv2d_native"): ("DepthwiseConv2dNative", ("input", "filter")),
+    (core.gen_nn_ops, "max_pool"): ("MaxPool", ("input",)),
+    (core.gen_nn_ops, "avg_pool"): ("AvgPool", ("value",)),
+    (core.gen_nn_ops, "softmax"): ("Softmax", ("logits",)),
 }
 
 
@@ -143,7 +138,7 @@ def patches(config: Config) -> list[Patch]:
         found.append(Patch(module, name, wrap))
     for name, flags in _REROUTED.items() if config.kernels != "off" else ():
         wrap = functools.partial(_rerouting, flags=flags, config=config)
-        found.append(Patch(gen_math_ops, name, wrap))
+        found.append(Patch(core.gen_math_ops, name, wrap))
     for module, names in _IN_BF16.items() if config.amp == "force" else ():
         found += [Patch(module, name, _rounding) for name in names]
     return found

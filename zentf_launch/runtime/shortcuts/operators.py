@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from ...shared.patching import Patch, definer
 from ..compat import core
+from ..compat.lookup import require
 from ..config import Config
 from ..process.interrupts import raise_if_interrupt
 from ..state import here
@@ -80,7 +81,7 @@ def _shortened(shortcut: Shortcut, original: Callable[..., Any]) -> Callable[...
 
 
 def patches(config: Config) -> list[Patch]:
-    core.require("promotes_as_numpy", "promotes_weakly", "dtype_number_of")
+    require(core.promotes_as_numpy, core.promotes_weakly, core.dtype_number_of)
     core.slices_as_numpy()
     shortcuts: dict[str, Shortcut] = {"__getitem__": _indexing}
     for stem, op in _OPS.items():

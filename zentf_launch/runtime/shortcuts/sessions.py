@@ -12,7 +12,8 @@ from typing import Any
 import tensorflow as tf
 
 from ...shared.patching import Patch
-from ..compat import core
+from ..compat import core, v1
+from ..compat.lookup import require
 from ..config import Config
 from ..engines.zentf import faults
 from ..events import brief, log
@@ -21,7 +22,7 @@ from ..graph.rewriting import Rewriter, summary
 from ..process.interrupts import contained, raise_if_interrupt
 from ..reporting import usage
 
-c_api, c_api_util = core.c_api, core.c_api_util
+c_api, c_api_util = v1.c_api, v1.c_api_util
 _WITHOUT_AN_ENGINE = "in a v1 Session, only hot runs that write nothing get an engine"
 
 
@@ -99,20 +100,20 @@ class _RewrittenGraph:
         for name, target in older.items():
             if name[0] == "^":
                 c_api.TF_ImportGraphDefOptionsRemapControlDependency(
-                    scoped.options, name[1:], core.c_op_of(target)
+                    scoped.options, name[1:], v1.c_op_of(target)
                 )
             else:
                 op, _, index = name.rpartition(":")
                 c_api.TF_ImportGraphDefOptionsAddInputMapping(
-                    scoped.options, op, int(index), core.output_maker_of(target)()
+                    scoped.options, op, int(index), v1.output_maker_of(target)()
                 )
         with (
             c_api_util.tf_buffer(definition.SerializeToString()) as buffer,
-            core.c_graph_of(self.graph).get() as c_graph,
+            v1.c_graph_of(self.graph).get() as c_graph,
         ):
             results = c_api.TF_GraphImportGraphDefWithResults(c_graph, buffer, scoped.options)
             c_api_util.ScopedTFImportGraphDefResults(results)
-        core.process_new_ops(self.graph)
+        v1.process_new_ops(self.graph)
 
     def catch_up(self, *, only_if_edited: bool = False) -> None:
         version, operations = self._source.version, self._source.get_operations()[self._count :]
@@ -135,7 +136,7 @@ class _RewrittenGraph:
 
 def _adopt(user: Any, config: Config) -> _RewrittenGraph | None:
     """Before a session's first run it has no state, so another can take its place."""
-    if core.target_of(user):
+    if v1.target_of(user):
         return None
     rewritten = _RewrittenGraph(user.graph, config)
     # With AMP, ops that are added later must be seen too.
@@ -144,11 +145,11 @@ def _adopt(user: Any, config: Config) -> _RewrittenGraph | None:
         return None
     new_options = c_api.TF_NewSessionOptions
     new_options = new_options.__wrapped__ if rewritten.with_plugin else new_options
-    created = new_options(target=core.target_of(user), config=core.session_config_of(user))
+    created = new_options(target=v1.target_of(user), config=v1.session_config_of(user))
     try:
-        with core.c_graph_of(rewritten.graph).get() as c_graph:
-            replaced = getattr(user, core.SESSION_HANDLE)
-            setattr(user, core.SESSION_HANDLE, c_api.TF_NewSessionRef(c_graph, created))
+        with v1.c_graph_of(rewritten.graph).get() as c_graph:
+            replaced = getattr(user, v1.SESSION_HANDLE)
+            setattr(user, v1.SESSION_HANDLE, c_api.TF_NewSessionRef(c_graph, created))
     finally:
         c_api.TF_DeleteSessionOptions(created)
     c_api.TF_CloseSession(replaced)
@@ -175,7 +176,7 @@ def _extending(config: Config, extend: Callable[[Any], None]) -> Callable[[Any],
                     if rewritten := _adopt(user, config):
                         # On the session itself, which runs the copy even after `disable()`.
                         own = functools.partial(extend_copy, weakref.ref(user), rewritten)
-                        setattr(user, core.SESSION_EXTEND, own)
+                        setattr(user, v1.SESSION_EXTEND, own)
         extend(user)
 
     return extend_first
@@ -206,9 +207,9 @@ def _counting(run: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def patches(config: Config) -> list[Patch]:
-    core.require("c_graph_of", "c_op_of", "output_maker_of", "target_of", "session_config_of")
+    require(v1.c_graph_of, v1.c_op_of, v1.output_maker_of, v1.target_of, v1.session_config_of)
     return [
-        Patch(core.BaseSession, core.SESSION_EXTEND, functools.partial(_extending, config)),
-        Patch(core.BaseSession, "run", _counting),
+        Patch(v1.BaseSession, v1.SESSION_EXTEND, functools.partial(_extending, config)),
+        Patch(v1.BaseSession, "run", _counting),
         *[Patch(c_api, "TF_NewSessionOptions", _without_plugin)] * config.plugin_active,
     ]

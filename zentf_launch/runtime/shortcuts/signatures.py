@@ -15,6 +15,7 @@ import tensorflow as tf
 
 from ...shared.patching import Patch
 from ..compat import core
+from ..compat.lookup import require
 from ..compat.tensors import tensor_of
 from ..config import Config
 from ..process.interrupts import contained
@@ -137,14 +138,7 @@ def _remembering(call: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def patches(config: Config) -> list[Patch]:
-    core.require(
-        *(
-            "in_save_context",
-            "trace_function",
-            "dtype_number_of",
-            "retracing_detector",
-            "atomic_of",
-        ),
-        *("runs_eagerly", "strategies_of", "detector_key_of", "captures_of", "flat_call_of"),
-    )
+    require(core.in_save_context, core.trace_function, core.dtype_number_of)
+    require(core.retracing_detector, core.atomic_of, core.runs_eagerly, core.strategies_of)
+    require(core.detector_key_of, core.captures_of, core.flat_call_of)
     return [Patch(core.Function, "__call__", _remembering)]

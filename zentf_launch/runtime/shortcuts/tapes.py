@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from ...shared.patching import Patch
 from ..compat import core
+from ..compat.lookup import require
 from ..config import Config
 from ..reporting import program, taped
 from ..state import here, runtime
@@ -40,7 +41,7 @@ def _shortened(original: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def patches(config: Config) -> list[Patch]:
-    core.require("is_variable", "tape_gradients")
+    require(core.is_variable, core.tape_gradients)
     core.has_stopped(tf.GradientTape())
     program.gauges[:] = [taped.gauge]
     return [

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ..compat import core
+from ..compat import core, keras_parts
 from ..process.ownership import is_library, package_of_value
 from ..targets.arguments import signature
 from . import attached
@@ -23,7 +23,12 @@ class Call:
     """Raises TypeError for arguments that only Keras can classify."""
 
     def __init__(
-        self, owner: Any, method: Callable[..., Any], args: Any, kwargs: Any, keras: core.Keras
+        self,
+        owner: Any,
+        method: Callable[..., Any],
+        args: Any,
+        kwargs: Any,
+        keras: keras_parts.Keras,
     ) -> None:
         self.owner, self.method, self.args, self.kwargs = owner, method, args, kwargs
         self.keras, self.surroundings = keras, keras.surroundings()

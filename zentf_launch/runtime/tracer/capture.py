@@ -8,7 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from ..compat import core
+from ..compat import core, keras_parts
 from ..events import log
 from ..reporting import usage
 from ..reporting.usage import Site
@@ -38,7 +38,7 @@ def _eager_mode(call: Call) -> str | None:
         or tf.config.functions_run_eagerly()
         or core.strategies_of(core.default_graph())
         or core.context.context().op_callbacks
-        or core.asks_to_run_eagerly(call.owner)
+        or keras_parts.asks_to_run_eagerly(call.owner)
         or here.runs_eagerly
     ):
         return "the program asks for eager execution, or is inside a strategy or a scope"
@@ -94,7 +94,12 @@ class Capture:
         return (self._controllers.get(call.kind) or self._controller(call))(call)[0]
 
     def __call__(
-        self, owner: Any, method: Callable[..., Any], args: Any, kwargs: Any, keras: core.Keras
+        self,
+        owner: Any,
+        method: Callable[..., Any],
+        args: Any,
+        kwargs: Any,
+        keras: keras_parts.Keras,
     ) -> Any:
         try:
             call = Call(owner, method, args, kwargs, keras)
@@ -119,7 +124,7 @@ def state_without_capture(sidecar: Any) -> dict[str, Any]:
 
 
 def capture_of(owner: Any, kind: str) -> Capture:
-    holder, key = core.sidecar_of(owner), id(owner)
+    holder, key = keras_parts.sidecar_of(owner), id(owner)
     if holder is None:
         reference, found = _without_sidecar.get(key, (None, None))
         found = found if reference and reference() is owner else None

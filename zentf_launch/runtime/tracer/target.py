@@ -15,7 +15,7 @@ from ...shared.store import digest
 from ..assumptions.guards import Guard
 from ..assumptions.precision import FP32, allowed_by
 from ..assumptions.sizes import Pattern, Sizes, fits, is_exact
-from ..compat import core
+from ..compat import core, keras_parts
 from ..engines.contract import Plan, Refusal
 from ..events import brief, log
 from ..process.interrupts import contained, raise_if_interrupt
@@ -48,7 +48,7 @@ class Observed(NamedTuple):
     # The values that its variables had before, by the id of each handle.
     before: dict[int, Any]
     # What it left for the layers after it.
-    surroundings: core.Surroundings
+    surroundings: keras_parts.Surroundings
     # None unless it was run to build from.
     record: Record | None
     is_complete: bool = True
@@ -61,12 +61,12 @@ class _Traced:
         self.trace, self._shared = trace, shared
         self._idle_draws = range(sample.record.idle_draws if sample.record else 0)
         nested = sample.call.surroundings.nested
-        self._has_losses = None if nested else core.losses_probe(sample.call.owner)
+        self._has_losses = None if nested else keras_parts.losses_probe(sample.call.owner)
         self._passes_on = sample.surroundings != sample.call.surroundings and sample.surroundings
 
     def __call__(self, call: Call) -> tuple[Any] | None:
         if self._has_losses and self._has_losses():
-            core.clear_losses(call.owner)
+            keras_parts.clear_losses(call.owner)
         try:
             results = self.trace(call.tensors)
         except Undifferentiable:
@@ -111,7 +111,9 @@ class CaptureTarget:
         """A model has no graph yet, so it goes by its class, its name and its weights' shapes."""
         kind = _ADDRESSES.sub("", repr(call.kind))
         outline = repr((type(call.owner).__qualname__, self.name, kind))
-        weights = repr([tuple(x.shape) for x in call.variables or core.weights_of(call.owner)])
+        weights = repr(
+            [tuple(x.shape) for x in call.variables or keras_parts.weights_of(call.owner)]
+        )
         return Identity(outline, functools.partial(digest, weights))
 
     def note_remembered(self, verdicts: Sequence[Verdict]) -> None:
@@ -127,7 +129,7 @@ class CaptureTarget:
         return None
 
     def first_plans(self, call: Call) -> list[Plan]:
-        layers = len(list(core.layers_of(call.owner)))
+        layers = len(list(keras_parts.layers_of(call.owner)))
         return [policy.trace_of(layers, len(call.variables))]
 
     def plans(self, call: Call, call_seconds: float, only: Collection[str] | None) -> list[Plan]:
@@ -196,7 +198,7 @@ class CaptureTarget:
     def _build(self, variant: Variant, sample: Observed) -> Entry:
         record, call = sample.record, sample.call
         assert record and variant.sizes is not None
-        if any(map(core.losses_of_call, core.layers_of(call.owner))):
+        if any(map(keras_parts.losses_of_call, keras_parts.layers_of(call.owner))):
             raise Untraceable("each call adds to model.losses")
         if record.refusal:
             raise Refused(record.refusal)

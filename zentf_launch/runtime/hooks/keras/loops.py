@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from ....shared.patching import Patch, definer
-from ...compat import core
+from ...compat import core, keras_parts
 from ...config import Config
 from ...process.interrupts import contained
 from ...process.ownership import package_of_value
@@ -70,7 +70,7 @@ def is_unwatched_evaluation() -> bool:
 def _ignores_batches(callback: Any) -> bool:
     """The bar of an older Keras 3 shows the mean of the values that it has been given."""
     name = is_keras(callback) and type(callback).__name__
-    return name == "History" or (name == "ProgbarLogger" and not core.bar_averages(callback))
+    return name == "History" or (name == "ProgbarLogger" and not keras_parts.bar_averages(callback))
 
 
 def is_fitting() -> bool:
@@ -89,7 +89,7 @@ def is_usual() -> bool:
         )
         and not (model.run_eagerly or tf.config.functions_run_eagerly())
         and not getattr(model, "autotune_steps_per_execution", False)
-        and not (tf.distribute.has_strategy() or core.has_own_strategy(model))
+        and not (tf.distribute.has_strategy() or keras_parts.has_own_strategy(model))
     )
 
 
@@ -138,7 +138,7 @@ def _counted(name: str, original: Callable[..., Any]) -> Callable[..., Any]:
         shapes = _shapes(args, kwargs) if Site.measuring and name != "fit" else None
         _running.loop, steps_ahead, here.steps_ahead = (self, step), here.steps_ahead, 0
         _running.is_unwatched = False
-        was_eager, here.runs_eagerly = here.runs_eagerly, core.asks_to_run_eagerly(self)
+        was_eager, here.runs_eagerly = here.runs_eagerly, keras_parts.asks_to_run_eagerly(self)
         try:
             return site.run(functools.partial(original, self, *args, **kwargs), shapes=shapes)
         finally:

@@ -7,14 +7,17 @@ from typing import Any
 import tensorflow as tf
 
 from ....shared.patching import Patch, definer
-from ...compat import core
+from ...compat import core, keras_parts
+from ...compat.lookup import require
 from ...config import Config
 from ...process.ownership import MODELLING, package_of_value
 from ...state import runtime
 from ...tracer.capture import capture_of, outer, state_without_capture
 
 
-def _capturing(keras: core.Keras, kind: str, original: Callable[..., Any]) -> Callable[..., Any]:
+def _capturing(
+    keras: keras_parts.Keras, kind: str, original: Callable[..., Any]
+) -> Callable[..., Any]:
     model, symbolic = keras.package.Model, keras.symbolic_tensor_type
 
     def is_symbolic(x: Any) -> bool:
@@ -41,13 +44,12 @@ def _with_subclasses(kind: Any) -> Iterator[Any]:
 
 
 def patches(config: Config, package: Any) -> list[Patch]:
-    core.require(
-        *("atomic_of", "captures_of", "flat_call_of", "strategies_of", "dtype_number_of", "uid"),
-        *("graph_gradients", "atomic_of_graph", "record_backward", "possible_gradients"),
-        *("resume_tapes", "pause_tapes"),
-        *("tangents_of", "is_watched", "tell_tapes", "tell_watchers", "function_type_of"),
-    )
-    keras = core.Keras(package)
+    require(core.atomic_of, core.captures_of, core.flat_call_of, core.strategies_of)
+    require(core.dtype_number_of, core.uid, core.graph_gradients, core.atomic_of_graph)
+    require(core.record_backward, core.possible_gradients, core.resume_tapes, core.pause_tapes)
+    require(core.tangents_of, core.is_watched, core.tell_tapes, core.tell_watchers)
+    require(core.function_type_of)
+    keras = keras_parts.Keras(package)
     layer, optimizer = (
         functools.partial(_capturing, keras, kind) for kind in ("layer", "optimizer")
     )

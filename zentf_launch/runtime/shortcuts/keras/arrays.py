@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from ....shared.patching import Patch
-from ...compat import core
+from ...compat import core, keras_parts
+from ...compat.lookup import require
 from ...config import Config
 from ...feeding import repeats
 from ...feeding.feed import Batches, Feed
@@ -39,11 +40,11 @@ _WEIGHERS = re.compile(r"src.(trainers|losses|metrics)\b")
 
 
 def _batches(adapter: Any, shuffle: bool, size: int, floatx: str) -> Batches:
-    arrays = core.inputs_of(adapter)
+    arrays = keras_parts.inputs_of(adapter)
     # One array of Keras's own type, as a server predicts on, needs no conversion.
     if type(arrays) is not np.ndarray or arrays.dtype != floatx:
-        arrays = core.convert_to_sliceable(arrays, target_backend="tensorflow")
-        arrays = core.lists_to_tuples(arrays)
+        arrays = keras_parts.convert_to_sliceable(arrays, target_backend="tensorflow")
+        arrays = keras_parts.lists_to_tuples(arrays)
     batches = Batches(arrays, size)
     if shuffle:
         batches.orders = permutations(batches.rows, core.context.global_seed())
@@ -62,10 +63,10 @@ def _feeding(keras: Any, original: Callable[..., None]) -> Callable[..., None]:
             # Whatever is wrong with the data, Keras's own path says so in its own words.
             with contained():
                 if is_usual() and is_in_memory(data, size):
-                    super(core.TFEpochIterator, self).__init__(**given)
+                    super(keras_parts.TFEpochIterator, self).__init__(**given)
                     if not self.steps_per_epoch:
                         batches = _batches(self.data_adapter, shuffle, size or 32, floatx())
-                        return core.set_dataset(self, batches, distribute_strategy)
+                        return keras_parts.set_dataset(self, batches, distribute_strategy)
         return original(self, distribute_strategy, *args, **given)
 
     return initialise
@@ -82,7 +83,7 @@ def _trace_for_any_size(spec: Any) -> None:
     # Gradients are up to 1.5 times slower with a size left open.
     if step == "train" and len(model.trainable_weights) > len(model.non_trainable_weights):
         return
-    function, data = core.step_function_of(model, step, spec)
+    function, data = keras_parts.step_function_of(model, step, spec)
     is_first = not (function.experimental_get_tracing_count() or tracing.locked())
     if is_first and _is_indifferent_to_size(model, step) and is_library_alone(model):
         with tracing, readers_noted() as readers:
@@ -96,9 +97,9 @@ def _steps_run_ahead(feed: Feed) -> int:
     """After an evaluation's first step, runs all but its last, from which Keras takes its logs."""
     loop, (model, _) = None, running()
     with contained():
-        layers = len(list(core.layers_of(model)))
+        layers = len(list(keras_parts.layers_of(model)))
         if policy.chunking_pays(feed.count // 2, layers, runtime.config.patience):
-            loop = repeats.loop_for(core.step_function_of(model, "test", None)[0], feed)
+            loop = repeats.loop_for(keras_parts.step_function_of(model, "test", None)[0], feed)
     if loop is None:
         return 0
     repeats.run_ahead(loop, feed, feed.count - 2)
@@ -110,7 +111,7 @@ def _seconds_to_start_a_pipeline() -> float:
     """What Keras would spend on each pass over arrays, for the report."""
     with contained():
         rows = np.zeros((2, 1))
-        dataset = core.ArrayDataAdapter(rows, rows, batch_size=1).get_tf_dataset()
+        dataset = keras_parts.ArrayDataAdapter(rows, rows, batch_size=1).get_tf_dataset()
         return min(timeit.repeat(lambda: list(dataset), number=1, repeat=2))
     return 0
 
@@ -176,11 +177,13 @@ def _dispatching(original: Callable[..., None]) -> Callable[..., None]:
 
 
 def patches(config: Config, keras: Any) -> list[Patch]:
-    core.require("ArrayDataAdapter", "convert_to_sliceable", "lists_to_tuples", "inputs_of")
-    epochs, callbacks = core.TFEpochIterator, keras.callbacks.CallbackList
-    steps = next(name for name in core.EPOCH_STEPS if hasattr(epochs, name))
+    require(keras_parts.ArrayDataAdapter, keras_parts.convert_to_sliceable)
+    require(keras_parts.lists_to_tuples, keras_parts.inputs_of)
+    epochs, callbacks = keras_parts.TFEpochIterator, keras.callbacks.CallbackList
+    steps = next(name for name in keras_parts.EPOCH_STEPS if hasattr(epochs, name))
     return [
         Patch(epochs, steps, _advancing),
         Patch(epochs, "__init__", functools.partial(_feeding, keras)),
-        *[Patch(callbacks, core.DISPATCH, _dispatching)] * hasattr(callbacks, core.DISPATCH),
+        *[Patch(callbacks, keras_parts.DISPATCH, _dispatching)]
+        * hasattr(callbacks, keras_parts.DISPATCH),
     ]

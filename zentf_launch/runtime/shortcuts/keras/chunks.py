@@ -14,7 +14,7 @@ import tensorflow as tf
 
 from ....shared.store import Entry, digest
 from ...assumptions.precision import allowed_by
-from ...compat import core
+from ...compat import core, keras_parts
 from ...compat.tensors import tensor_of
 from ...events import log
 from ...graph import effects, rows
@@ -86,13 +86,13 @@ class Chunked:
 
     def _prepare(self, model: Any, x: Any, count: int, batch: int) -> None:
         sizes = [size for size in _SIZES if _FEWEST_BATCHES_IN_A_CHUNK * batch <= size <= count]
-        layers = len(list(core.layers_of(model)))
+        layers = len(list(keras_parts.layers_of(model)))
         pays = sizes and policy.chunking_pays(self._batches, layers, runtime.config.patience)
         with only_tracer() as may_trace:
             if not (pays and may_trace):
                 return
             self._is_tried, self._name = True, model.name
-            weights = [tuple(each.shape) for each in core.weights_of(model)]
+            weights = [tuple(each.shape) for each in keras_parts.weights_of(model)]
             self._subject = digest(repr(("chunks", type(model).__qualname__, weights, self._kind)))
             has_mismatched = runtime.store.knows(_MISMATCHES, self._subject) and runtime.store.get(
                 _MISMATCHES, self._subject, self._key()

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from ....shared.patching import Patch
-from ...compat import core
+from ...compat import core, keras_parts
 from ...config import Config
 from ...feeding.feed import Batches
 from ...hooks.keras.loops import is_in_memory, is_usual
@@ -49,9 +49,9 @@ class _Adapter:
 
 
 def patches(config: Config, keras: Any) -> list[Patch]:
-    adapters = core.legacy_adapters(keras)
+    adapters = keras_parts.legacy_adapters(keras)
     get_handler, single_batch = adapters.get_data_handler, adapters.single_batch_iterator
-    converted = core.legacy_converter_of(adapters)
+    converted = keras_parts.legacy_converter_of(adapters)
 
     class Handler(adapters.DataHandler):  # type: ignore[misc, name-defined]
         """Moves the feed on before each step."""
@@ -110,7 +110,7 @@ def patches(config: Config, keras: Any) -> list[Patch]:
         return single_batch(strategy, x, y, sample_weight, class_weight)
 
     return [
-        Patch(adapters, core.LEGACY_ADAPTERS, lambda known: [*known, _Adapter]),
+        Patch(adapters, keras_parts.LEGACY_ADAPTERS, lambda known: [*known, _Adapter]),
         Patch(adapters, "get_data_handler", lambda _: get_data_handler),
         Patch(adapters, "single_batch_iterator", lambda _: single_batch_iterator),
     ]

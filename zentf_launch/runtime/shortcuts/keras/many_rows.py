@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from ....shared.patching import Patch, definer
-from ...compat import core
+from ...compat import keras_parts
 from ...config import Config
 from ...hooks.keras.loops import is_in_memory, is_usual
 from ...process.interrupts import contained
@@ -20,7 +20,7 @@ _FEWEST_BATCHES = 16
 
 
 def _in_chunks(
-    keras: core.Keras,
+    keras: keras_parts.Keras,
     predict: Callable[..., Any],
     model: Any,
     given: Any,
@@ -52,7 +52,7 @@ def _in_chunks(
     return results
 
 
-def _chunking(keras: core.Keras, original: Callable[..., Any]) -> Callable[..., Any]:
+def _chunking(keras: keras_parts.Keras, original: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(original)
     def predict(self: Any, *args: Any, **kwargs: Any) -> Any:
         # The usual request to a server must not pay for the tests below.
@@ -78,5 +78,5 @@ def _chunking(keras: core.Keras, original: Callable[..., Any]) -> Callable[..., 
 
 
 def patches(config: Config, package: Any) -> list[Patch]:
-    chunking = functools.partial(_chunking, core.Keras(package))
+    chunking = functools.partial(_chunking, keras_parts.Keras(package))
     return [Patch(definer(package.Model, "predict"), "predict", chunking)]

@@ -12,7 +12,7 @@ from typing import Any
 import tensorflow as tf
 
 from ....shared.patching import Patch, definer
-from ...compat import core
+from ...compat import keras_parts
 from ...config import Config
 from ...hooks.keras.loops import is_usual, running
 from ...process.interrupts import contained
@@ -41,15 +41,17 @@ def _variables_made_at_once() -> Iterator[None]:
 @contextlib.contextmanager
 def _frozen_unwatched(model: Any) -> Iterator[None]:
     """A tape watches weights that only Keras knows to be frozen, and traces their gradients."""
-    inner = (getattr(each, core.INNER_VARIABLE, None) for each in model.non_trainable_variables)
-    watched = [each for each in inner if getattr(each, core.TRAINABLE, False)]
+    inner = (
+        getattr(each, keras_parts.INNER_VARIABLE, None) for each in model.non_trainable_variables
+    )
+    watched = [each for each in inner if getattr(each, keras_parts.TRAINABLE, False)]
     try:
         for variable in watched:
-            setattr(variable, core.TRAINABLE, False)
+            setattr(variable, keras_parts.TRAINABLE, False)
         yield
     finally:
         for variable in watched:
-            setattr(variable, core.TRAINABLE, True)
+            setattr(variable, keras_parts.TRAINABLE, True)
 
 
 def _is_keras_alone(model: Any) -> bool:

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
-from ...compat import core
+from ...compat import keras_parts
 from ...process.ownership import is_library, package_of_module
 from . import keras2, keras3, numpy, standard, tensorflow, transformers
 from .contract import Adapter
@@ -19,7 +19,7 @@ from .contract import Adapter
 def adapter_of(package: str | None) -> Adapter:
     """An empty one for a package of which nothing is known. The standard library is "python"."""
     if package in ("keras", "tf_keras"):
-        return (keras2 if core.is_legacy(sys.modules[package]) else keras3).adapter(package)  # type: ignore[no-any-return]
+        return (keras2 if keras_parts.is_legacy(sys.modules[package]) else keras3).adapter(package)  # type: ignore[no-any-return]
     others = {"python": standard, "numpy": numpy, "tensorflow": tensorflow}
     found = (others | {"transformers": transformers}).get(package or "")
     return found.ADAPTER if found else Adapter()
