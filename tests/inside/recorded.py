@@ -40,7 +40,7 @@ def whole_traces(hook):
 
 
 def guards_of(layer):
-    capture = hook_module("tracer.capture").capture_of(layer, "layer")
+    capture = hook_module("tracer.eager_calls").capture_of(layer, "layer")
     (entry,) = (x for each in capture._controllers.values() for x in each.ledger.kept)
     return entry.guards[-1]
 

@@ -23,12 +23,12 @@ from ..process.threads import compute_threads, most_streams
 from ..state import here, runtime
 from . import policy
 from .audit import Auditor
+from .challenge import Attempt, Trial, attempt, finding_of
 from .dispatch import Dispatch, Entry, Mismatch, Route
 from .ledger import Ledger
 from .policy import Build, Outlook, Wait
 from .race import Race
 from .target import Sample, Target
-from .trial import Attempt, Trial, attempt, finding_of
 from .verdicts import Variant
 from .verify import Wrong
 

@@ -10,10 +10,10 @@ from ..events import brief
 from ..process.interrupts import contained
 from ..state import runtime
 from . import policy
+from .challenge import Trial
 from .dispatch import Entry, Mismatch, Route
 from .recall import Recall, Remembered
 from .target import Target
-from .trial import Trial
 from .verdicts import History, Outcome, Tally, Variant, Verdict
 from .verify import Wrong
 

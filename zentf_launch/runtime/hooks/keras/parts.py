@@ -12,7 +12,7 @@ from ...compat.lookup import require
 from ...config import Config
 from ...process.ownership import MODELLING, package_of_value
 from ...state import runtime
-from ...tracer.capture import capture_of, outer, state_without_capture
+from ...tracer.eager_calls import capture_of, outer, state_without_capture
 
 
 def _capturing(
