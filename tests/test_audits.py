@@ -63,11 +63,11 @@ def test_one_slight_mismatch_is_taken_for_rounding_and_never_reaches_the_program
 
 def test_audits_take_a_hundredth_of_a_long_run():
     program = hot_program(Drifting())
-    (entry,), before = program.controller.ledger.kept, program.clock.now
-    seconds = entry.seconds
+    (runner,), before = program.controller.ledger.kept, program.clock.now
+    seconds = runner.seconds
     program.call(3000)
-    audited = program.clock.now - before - (entry.seconds - seconds)
-    assert 0.005 < audited / (entry.seconds - seconds) < 0.012
+    audited = program.clock.now - before - (runner.seconds - seconds)
+    assert 0.005 < audited / (runner.seconds - seconds) < 0.012
 
 
 def test_a_mismatch_is_remembered(monkeypatch, tmp_path):

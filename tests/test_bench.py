@@ -18,7 +18,7 @@ from zentf_launch.bench.contenders import Contender
 from zentf_launch.bench.results import Measurement
 from zentf_launch.bench.scripts import same_text
 from zentf_launch.bench.statistics import compare
-from zentf_launch.cli.arguments import field_for
+from zentf_launch.cli.arguments import testbed_for
 from zentf_launch.cli.bench import _contenders
 
 
@@ -164,9 +164,9 @@ print(*sys.modules["_zentf_launch.runtime.events"].log)
 
 
 def test_pytorch_contends_only_for_the_fits_that_every_back_end_can_run():
-    field = field_for(Request(no_table=True), True)
+    testbed = testbed_for(Request(no_table=True), True)
     heavy, other = (
-        _contenders(Case(name, 32), ["plain", "torch"], field, None)
+        _contenders(Case(name, 32), ["plain", "torch"], testbed, None)
         for name in ("fit_residual", "fit_cnn")
     )
     assert [each.plan.instances[0].env.get("KERAS_BACKEND") for each in heavy] == [None, "torch"]

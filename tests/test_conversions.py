@@ -5,7 +5,7 @@ import json
 import pytest
 from support import run
 
-from zentf_launch.shared.store import Entry, Store, digest
+from zentf_launch.shared.store import Store, Stored, digest
 
 PROGRAM = """
 import sys, tensorflow as tf; from pathlib import Path
@@ -70,7 +70,7 @@ def test_none_of_the_users_code_is_stored_and_what_was_is_removed(job, tmp_path)
     assert not any(b"collatz" in each.read_bytes() for each in store.rglob("*.zentf"))
     (older := store / "conversions" / digest("job.py") / "entry.zentf").parent.mkdir(parents=True)
     older.write_text("collatz")
-    Store(str(store)).put("verdicts", "other", Entry({}, 1))
+    Store(str(store)).put("verdicts", "other", Stored({}, 1))
     assert not older.exists()
 
 
@@ -82,5 +82,5 @@ def test_nonsense_and_a_folder_that_others_can_write_give_a_cold_run(job, tmp_pa
     (file,) = (store / "conversions").rglob("*.zentf")
     parts, value = json.loads(file.read_bytes().partition(b"\n")[2])
     nonsense = {key: ["name", "def (", []] for key in value}
-    Store(str(store)).put("conversions", file.parent.name, Entry(parts, nonsense))
+    Store(str(store)).put("conversions", file.parent.name, Stored(parts, nonsense))
     assert job() == first

@@ -43,7 +43,7 @@ def test_an_iterator_is_freed_on_another_thread_only_where_that_cannot_be_seen(t
 IN_A_BUILD = """
 import atexit, ctypes, importlib, signal, sys, threading, tensorflow as tf
 target = importlib.import_module("_zentf_launch.runtime.targets.function").FunctionTarget
-worker = sys.modules["_zentf_launch.runtime.state"].runtime.worker
+worker = sys.modules["_zentf_launch.runtime.state"].runtime.build_thread
 build, is_building = target.build, threading.Event()
 
 def build_until_the_end(*args):

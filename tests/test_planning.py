@@ -87,11 +87,8 @@ def test_the_keras_numpy_clash():
     )
 
 
-@pytest.mark.parametrize(
-    ("zentf", "tensorflow", "algorithm"),
-    [("5.1.0", "2.19.0", "ZENDNN_MATMUL_ALGO"), ("5.2.1", "2.21.0", "ZENDNNL_MATMUL_ALGO")],
-)
-def test_old_releases_run_only_when_asked_for(tmp_path, zentf, tensorflow, algorithm):
+@pytest.mark.parametrize(("zentf", "tensorflow"), [("5.1.0", "2.19.0"), ("5.2.1", "2.21.0")])
+def test_old_releases_are_refused(tmp_path, zentf, tensorflow):
     site = "lib/python3.11/site-packages"
     files = {
         "pyvenv.cfg": "version = 3.11.0",
@@ -100,10 +97,12 @@ def test_old_releases_run_only_when_asked_for(tmp_path, zentf, tensorflow, algor
     }
     stack = inspect(str(write_tree(tmp_path, files) / "bin/python"), {})
     stack = stack._replace(plugin=stack.plugin._replace(missing=None))
-    assert plan_for(stack=stack).backend == "eigen"
-    forced = plan_for(stack=stack, backend="zentf")
-    assert [name for name in forced.instances[0].env if name.endswith("MATMUL_ALGO")] == [algorithm]
-    assert "cannot turn its weight caches off" in forced.warnings[0]
+    refusal = "cannot turn its weight caches off.*install.*zentf==2.21.0.0"
+    plan = plan_for(stack=stack, environ={"TF_ENABLE_ZENDNN_OPTS": "1"})
+    assert (plan.backend, plan.instances[0].env["TF_ENABLE_ZENDNN_OPTS"]) == ("eigen", "0")
+    assert "cannot turn its weight caches off" in plan_for(stack=stack).warnings[0]
+    with pytest.raises(LaunchError, match=refusal):
+        plan_for(stack=stack, backend="zentf")
 
 
 def test_the_real_stacks_are_read(plugin_python):

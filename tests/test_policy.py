@@ -10,21 +10,21 @@ from support import write_tree
 from zentf_launch.machine.memory import Limit, Usage, read_usage
 from zentf_launch.machine.root import Root
 from zentf_launch.runtime.assumptions.precision import FP32
-from zentf_launch.runtime.engines.contract import Plan
+from zentf_launch.runtime.engines.contract import Offer
 from zentf_launch.runtime.process.memory import Memory, room_in
 from zentf_launch.runtime.selection import policy
 from zentf_launch.runtime.selection.policy import Build, Outlook
 from zentf_launch.runtime.selection.verdicts import History
 
 pytestmark = pytest.mark.xdist_group("tensorflow")
-COMPILE = Plan("compiler", FP32, 3.0, 0.6, 0.45, takes_open_sizes=False, holds_up_exit=True)
+COMPILE = Offer("compiler", FP32, 3.0, 0.6, 0.45, takes_open_sizes=False, holds_up_exit=True)
 
 
-def first_build(plan, call_seconds=0.01, **outlook):
+def first_build(offer, call_seconds=0.01, **outlook):
     """The build, and the calls and the run time before it."""
     history = History()
     while history.calls < 20_000:
-        action = policy.next_action(history, [plan], {}, (), Outlook(**outlook))
+        action = policy.next_action(history, [offer], {}, (), Outlook(**outlook))
         if isinstance(action, Build):
             return action, history.calls, history.seconds
         history.add((), call_seconds, False)
@@ -52,8 +52,8 @@ def test_a_loop_that_is_known_to_be_long_pays_for_a_compile_at_once():
 
 
 def test_more_cores_make_a_build_cheaper():
-    plan = Plan("engine", FP32, 1.0, 0.9, 0.5)
-    assert first_build(plan, threads=32)[2] < first_build(plan, threads=1)[2] / 3
+    offer = Offer("engine", FP32, 1.0, 0.9, 0.5)
+    assert first_build(offer, threads=32)[2] < first_build(offer, threads=1)[2] / 3
 
 
 def test_nothing_is_timed_under_determinism_but_what_was_asked_for_is_built():

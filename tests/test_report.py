@@ -70,7 +70,7 @@ def site(monkeypatch):
     usage.sites.clear()
     clock = SimpleNamespace(now=0.0)
     found = usage.site("fit", "<b>\x1b[2J")
-    found.attach(usage.Outcome())
+    found.attach(usage.Standing())
     found.count, found.clock = 9, clock
     yield found
     usage.sites.clear()
@@ -88,7 +88,7 @@ def site(monkeypatch):
 )
 @pytest.mark.parametrize("seconds", [0.1, 5])
 def test_a_hint_comes_only_where_the_time_is_worth_it(site, facts, note, hint, seconds):
-    (outcome,) = site.outcomes
+    (outcome,) = site.standings
     site.seconds = outcome.seconds = seconds
     outcome.note("refused", note)
     for name, value in facts.items():
@@ -129,7 +129,7 @@ def test_a_few_calls_never_run_plain_and_get_no_gain(site):
 
 
 def test_no_call_runs_plain_while_a_build_would_slow_it(site, monkeypatch):
-    monkeypatch.setattr(usage.runtime, "worker", SimpleNamespace(busy=True))
+    monkeypatch.setattr(usage.runtime, "build_thread", SimpleNamespace(busy=True))
     assert not any(site.run(lambda: usage.here.plain, shapes=()) for _ in range(50))
 
 
@@ -206,7 +206,7 @@ def test_a_tape_is_compared_together_with_its_gradients(site, process, monkeypat
 
 
 def test_a_row_with_no_plain_calls_counts_what_its_race_showed(site, process):
-    (outcome,) = site.outcomes
+    (outcome,) = site.standings
     site.run(setattr, site.clock, "now", 10)
     outcome.seconds = 4
     outcome.start_afresh(3)

@@ -12,7 +12,7 @@ from tracing import built, traced
 
 from zentf_launch import probe
 from zentf_launch.runtime.config import Config
-from zentf_launch.runtime.engines.contract import Request
+from zentf_launch.runtime.engines.contract import Terms
 from zentf_launch.runtime.engines.tensorflow import TensorFlow
 from zentf_launch.runtime.engines.xla import Xla
 from zentf_launch.runtime.graph.emit import Registered
@@ -102,7 +102,7 @@ def test_folded_convolutions_give_the_same_answers(
 )
 def test_what_xla_would_change_is_not_compiled(function, how, reason):
     function, _ = traced(function, noise(4), tf.constant(1), **how)
-    assert reason in str(Xla(CONFIG).plan(function.graph(), Request()))
+    assert reason in str(Xla(CONFIG).offer(function.graph(), Terms()))
 
 
 @pytest.mark.parametrize(

@@ -13,14 +13,14 @@ from zentf_launch.runtime import engines, events
 from zentf_launch.runtime.assumptions.precision import BF16, FP32
 from zentf_launch.runtime.config import Config
 from zentf_launch.runtime.engines import Lineup, lineup
-from zentf_launch.runtime.engines.contract import Plan, Refusal
+from zentf_launch.runtime.engines.contract import Offer, Refusal
 from zentf_launch.runtime.events import Log
 from zentf_launch.runtime.graph.emit import Registered
-from zentf_launch.runtime.process.build_thread import Worker
-from zentf_launch.runtime.process.memory import Budget, Memory, Room
+from zentf_launch.runtime.process.build_thread import BuildThread
+from zentf_launch.runtime.process.memory import Memory, MemoryAccount, Room
 from zentf_launch.runtime.process.weights import Weights
-from zentf_launch.runtime.reporting.usage import Outcome
-from zentf_launch.runtime.selection import controller, recall, trial
+from zentf_launch.runtime.reporting.usage import Standing
+from zentf_launch.runtime.selection import challenge, controller, recall
 from zentf_launch.runtime.selection.controller import Controller, State
 from zentf_launch.runtime.selection.race import Race
 from zentf_launch.runtime.state import BuildTimes, here, runtime
@@ -38,7 +38,7 @@ class Clock:
         return self.now
 
 
-class AtOnce(Worker):
+class AtOnce(BuildThread):
     def start(self, job):
         job.run()
         return True
@@ -50,26 +50,26 @@ class Fake:
     With `freezes` it really keeps the weights that it was built with.
     """
 
-    def __init__(self, name, seconds, edit=lambda outputs, args: outputs, freezes=False, **plan):
+    def __init__(self, name, seconds, edit=lambda outputs, args: outputs, freezes=False, **offer):
         self.name, self.seconds, self.edit, self.freezes = name, seconds, edit, freezes
-        self.precision, self.builds, self.gate = plan.pop("precision", FP32), 0, None
-        self.traits = {"seconds": plan.pop("cost", 1), "chance": 1, "share": 0.6} | plan
+        self.precision, self.builds, self.gate = offer.pop("precision", FP32), 0, None
+        self.traits = {"seconds": offer.pop("cost", 1), "chance": 1, "share": 0.6} | offer
         self.traits = {"takes_exact_sizes": False, "is_proven": True} | self.traits
 
-    def plan(self, graph, request):
+    def offer(self, graph, request):
         frozen = request.freezable if self.freezes else frozenset()
-        return Plan(self.name, request.precision, frozen=frozen, **self.traits)
+        return Offer(self.name, request.precision, frozen=frozen, **self.traits)
 
-    def build(self, graph, plan, args):
+    def build(self, graph, offer, args):
         self.builds += 1
         if self.gate:
             assert self.gate.wait(60)
-        self.build_clock.now += plan.seconds
+        self.build_clock.now += offer.seconds
         function = Registered(graph)
         own = {
             at: tf.Variable(tf.raw_ops.ReadVariableOp(resource=args[at], dtype=tf.float32))
             for at, name in enumerate(graph.args)
-            if name in plan.frozen
+            if name in offer.frozen
         }
 
         def executable(args):
@@ -99,7 +99,7 @@ class Program:
         for engine in (first, *challengers, *forced):
             engine.clock, engine.build_clock = self.clock, self.build_clock
             self.known[engine.name] = engine
-        self.captured, self.outcome = args[1:], Outcome()
+        self.captured, self.outcome = args[1:], Standing()
         choices = ([(x.name, x.precision) for x in each] for each in ([first], forced, challengers))
         config = Config(frozen_weights=first.freezes)
         target = FunctionTarget(function, Lineup(*choices), config, self.outcome)
@@ -118,15 +118,15 @@ class Program:
         runtime.weights.written([self.weights.handle])
 
     def verdicts(self):
-        return {str(x.variant): x for x in self.controller.ledger.verdicts.values()}
+        return {str(x.recipe): x for x in self.controller.ledger.verdicts.values()}
 
 
 @pytest.fixture(autouse=True)
 def log(monkeypatch):
     for name, value in {
-        "worker": AtOnce(),
+        "build_thread": AtOnce(),
         "weights": Weights(),
-        "memory": Budget(),
+        "memory": MemoryAccount(),
         "build_times": BuildTimes(),
     }.items():
         monkeypatch.setattr(runtime, name, value)
@@ -134,7 +134,7 @@ def log(monkeypatch):
     monkeypatch.setattr(runtime.memory, "room", Room)
     monkeypatch.setattr(here, "steps_ahead", 0)
     monkeypatch.setattr(engines, "load", lambda name, config: Program.known[name])
-    monkeypatch.setattr(trial, "perf_counter", Program.build_clock)
+    monkeypatch.setattr(challenge, "perf_counter", Program.build_clock)
     monkeypatch.setattr(controller, "compute_threads", lambda: 2)
     for name, value in vars(Log()).items():
         monkeypatch.setattr(events.log, name, value)
@@ -197,7 +197,7 @@ def test_a_wrong_default_stays_out_while_a_stored_winner_is_awaited(monkeypatch,
     recall.save_all()
     monkeypatch.setattr(FunctionTarget, "_can_run_as_traced", lambda self: False)
     ledger = Program(Fake("fast", 0.02)).controller.ledger
-    ledger.judge_default(trial.Wrong("it is off"))
+    ledger.judge_default(challenge.Wrong("it is off"))
     ledger.history.unaided.seconds = 100
     ledger.drop_failed([X])
     assert ledger.default is None
@@ -331,7 +331,7 @@ def test_a_declined_call_costs_only_itself():
 def test_a_forced_engine_meets_no_challenger_unless_it_refuses():
     faster, refusing = Fake("faster", 0.001), Fake("refusing", 0.05)
     assert Program(faster, forced=[Fake("forced", 0.05)]).call(200) == "forced"
-    refusing.plan = lambda graph, request: Refusal("not this one")
+    refusing.offer = lambda graph, request: Refusal("not this one")
     assert Program(faster, forced=[refusing]).call(200) == "faster"
 
 
@@ -420,7 +420,7 @@ def test_calls_go_on_during_a_real_build_and_a_write_voids_it(monkeypatch, write
         while program.controller.state is not state:
             program.call()
 
-    monkeypatch.setattr(runtime, "worker", Worker())
+    monkeypatch.setattr(runtime, "build_thread", BuildThread())
     program = Program(holder := Fake("holder", 0.01, freezes=True))
     holder.gate = threading.Event()
     until(State.BUILDING)

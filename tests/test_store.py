@@ -12,7 +12,7 @@ import pytest
 from support import BIN, PROGRAMS, run
 
 from zentf_launch import Request, plan
-from zentf_launch.shared.store import Entry, Store
+from zentf_launch.shared.store import Store, Stored
 
 PARTS = {"CPU": "one"}
 pytestmark = pytest.mark.xdist_group("store")
@@ -24,7 +24,7 @@ def entries(folder):
 
 def test_entries_are_private_and_a_miss_is_explained(tmp_path):
     store = Store(str(tmp_path / "a" / "b"))
-    store.put("verdicts", "f", Entry(PARTS | {"threads": "2"}, [1]))
+    store.put("verdicts", "f", Stored(PARTS | {"threads": "2"}, [1]))
     assert store.get("verdicts", "f", PARTS | {"threads": "2"}).value == [1]
     assert store.get("verdicts", "f", PARTS | {"threads": "4"}) is None
     assert store.why_missed("verdicts", "f", PARTS | {"threads": "4"}) == ["threads"]
@@ -34,7 +34,7 @@ def test_entries_are_private_and_a_miss_is_explained(tmp_path):
 
 
 def test_every_cut_and_every_changed_byte_is_a_miss(tmp_path):
-    (store := Store(str(tmp_path))).put("verdicts", "f", Entry(PARTS, {"speed_up": 2.5}))
+    (store := Store(str(tmp_path))).put("verdicts", "f", Stored(PARTS, {"speed_up": 2.5}))
     (file,) = entries(tmp_path)
     whole = file.read_bytes()
     for at in range(len(whole)):
@@ -48,7 +48,7 @@ def test_the_least_recently_used_go_first_and_other_files_stay(tmp_path):
     theirs.write_text("mine")
     store = Store(str(tmp_path), most_bytes=3 * 4096)
     for at, name in enumerate("abcd"):
-        store.put("verdicts", name, Entry(PARTS, name))
+        store.put("verdicts", name, Stored(PARTS, name))
         os.utime(entries(tmp_path / "verdicts" / name)[0], (at, at))
         store.get("verdicts", "a", PARTS)
     assert [name for name in "abcd" if store.knows("verdicts", name)] == list("acd")
@@ -101,7 +101,7 @@ def test_a_second_run_builds_no_loser_and_holds_no_race_whatever_its_weights(fir
 def test_a_verdict_is_raced_again_now_and_then(store):
     for file in entries(store):
         parts, value = json.loads(file.read_bytes().partition(b"\n")[2])
-        Store(str(store)).put("verdicts", file.parent.name, Entry(parts, value | {"uses": 10}))
+        Store(str(store)).put("verdicts", file.parent.name, Stored(parts, value | {"uses": 10}))
     assert remembered(store)["races"] == 2
 
 
@@ -112,7 +112,7 @@ def test_edited_code_and_another_cpu_are_misses_that_are_explained(store):
 
 def nonsense(file):
     parts, _ = json.loads(file.read_bytes().partition(b"\n")[2])
-    Store(str(file.parents[2])).put("verdicts", file.parent.name, Entry(parts, {"verdicts": [7]}))
+    Store(str(file.parents[2])).put("verdicts", file.parent.name, Stored(parts, {"verdicts": [7]}))
 
 
 @pytest.mark.parametrize(
@@ -146,12 +146,12 @@ def test_a_full_or_read_only_disk_gives_a_cold_run(tmp_path, options):
 def test_a_kill_during_a_write_leaves_the_old_entry(tmp_path):
     code = f"""
 import os
-from zentf_launch.shared.store import Entry, Store
+from zentf_launch.shared.store import Stored, Store
 store = Store({str(tmp_path)!r})
-store.put("verdicts", "f", Entry({PARTS}, "old"))
+store.put("verdicts", "f", Stored({PARTS}, "old"))
 store.claim("verdicts", "f", {PARTS}).pop_all()
 os.replace = lambda *_: os.kill(os.getpid(), 9)
-store.put("verdicts", "f", Entry({PARTS}, "new"))
+store.put("verdicts", "f", Stored({PARTS}, "new"))
 """
     assert subprocess.run([sys.executable, "-c", code]).returncode == -signal.SIGKILL
     store = Store(str(tmp_path))

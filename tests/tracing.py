@@ -3,7 +3,7 @@
 import tensorflow as tf
 
 from zentf_launch.runtime.assumptions.precision import FP32
-from zentf_launch.runtime.engines.contract import Request
+from zentf_launch.runtime.engines.contract import Terms
 from zentf_launch.runtime.graph.traced import Traced
 
 # The runtime holds functions weakly.
@@ -20,8 +20,8 @@ def traced(function, *inputs, **how):
 
 def built(engine, graph, args, precision=FP32, freezable=()):
     """Straight on the engine, with no verification. Raises `Refusal`."""
-    plan = engine.plan(graph, Request(precision, frozenset(freezable)))
-    if isinstance(plan, Exception):
-        raise plan
-    graph.frozen = set(plan.frozen)
-    return engine.build(graph, plan, args)
+    offer = engine.offer(graph, Terms(precision, frozenset(freezable)))
+    if isinstance(offer, Exception):
+        raise offer
+    graph.frozen = set(offer.frozen)
+    return engine.build(graph, offer, args)

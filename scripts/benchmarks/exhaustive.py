@@ -16,9 +16,9 @@ from zentf_launch.bench.cases import Case
 from zentf_launch.bench.contenders import Contender
 from zentf_launch.bench.pairing import Method, measure_models
 from zentf_launch.bench.statistics import compare
-from zentf_launch.cli.arguments import field_for
+from zentf_launch.cli.arguments import testbed_for
 from zentf_launch.launching.family import Family
-from zentf_launch.tuner.entries import Target
+from zentf_launch.tuner.entries import Tunable
 from zentf_launch.tuner.objectives import ModelObjective
 from zentf_launch.tuner.search import Settings, Trial, describe
 from zentf_launch.tuner.space import dimensions, narrowed
@@ -34,23 +34,23 @@ def tune(case: Case, search: str) -> float:
     return time.monotonic() - start
 
 
-def try_all(target: Target, search: str, folder: str) -> list[Trial]:
+def try_all(target: Tunable, search: str, folder: str) -> list[Trial]:
     """The best first."""
     grid: list[Settings] = [{}]
-    space = dimensions(target.field, target.contender({}).plan, instances=False)
+    space = dimensions(target.testbed, target.contender({}).plan, instances=False)
     for dimension in narrowed(space, search):
         grid = [settings | change for settings in grid for change in ({}, *dimension(settings))]
     with Family() as family:
-        python = target.field.stack.python
+        python = target.testbed.stack.python
         objective = ModelObjective(family, target.case, target.contender, python, folder)
         trials = [objective.trial(settings, best=0) for settings in grid]
     return sorted(trials, key=lambda trial: -(trial.gain or 0))
 
 
-def race(target: Target, contenders: list[Contender]) -> dict[str, list[float]]:
+def race(target: Tunable, contenders: list[Contender]) -> dict[str, list[float]]:
     """Each one's time in every round, over several sets of fresh processes."""
     rounds: dict[str, list[float]] = {each.name: [] for each in contenders}
-    python = target.field.stack.python
+    python = target.testbed.stack.python
     for _ in range(FINALS):
         (results,) = measure_models([target.case], contenders, python, Method(), lambda step: None)
         for result in results:
@@ -62,7 +62,7 @@ def race(target: Target, contenders: list[Contender]) -> dict[str, list[float]]:
 
 def main(case: Case, search: str, folder: str) -> None:
     os.environ.update(XDG_CONFIG_HOME=folder, XDG_STATE_HOME=folder)
-    target, tuner_seconds = Target(field_for(Request(), True), case), tune(case, search)
+    target, tuner_seconds = Tunable(testbed_for(Request(), True), case), tune(case, search)
     next_launch = subprocess.check_output([BIN / "zentf-run", "--json", *case.command])
     print("the next launch uses:", json.loads(next_launch)["table"], flush=True)
 

@@ -11,7 +11,7 @@ from zentf_launch.bench.contenders import WARM
 from zentf_launch.bench.pairing import in_turn
 from zentf_launch.bench.scripts import run_once, same_text
 from zentf_launch.bench.statistics import compare
-from zentf_launch.cli.arguments import field_for
+from zentf_launch.cli.arguments import testbed_for
 from zentf_launch.launching.family import Family
 
 LOOP, ANSWER = re.compile(r"loop: (\S+)"), re.compile(r"answer: (.+)")
@@ -23,9 +23,9 @@ parser.add_argument("pairs", type=int)
 parser.add_argument("program", nargs=argparse.REMAINDER, help="as python takes it")
 args = parser.parse_args()
 
-field = field_for(Request(python=os.environ.get("ZENTF_RUN_PYTHON"), no_table=True), True)
+testbed = testbed_for(Request(python=os.environ.get("ZENTF_RUN_PYTHON"), no_table=True), True)
 baseline, *others = names = args.contenders.split(",")
-contenders = [field.contender(name, args.program) for name in names]
+contenders = [testbed.contender(name, args.program) for name in names]
 seconds: dict[str, list[float]] = {name: [] for name in names}
 differing = []
 with Family() as family:

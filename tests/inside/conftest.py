@@ -53,11 +53,11 @@ def hook(monkeypatch):
     found, dispatch = Hook(), hook_module("selection.dispatch").Dispatch
 
     def counted(*args, run=dispatch.run):
-        entry, outputs = run(*args)
-        found.answered[entry.variant.engine] += 1
-        found.in_int8 += entry.variant.precision.is_int8
-        found.for_crowds += entry.is_for_crowds
-        return entry, outputs
+        runner, outputs = run(*args)
+        found.answered[runner.recipe.engine] += 1
+        found.in_int8 += runner.recipe.precision.is_int8
+        found.for_crowds += runner.is_for_crowds
+        return runner, outputs
 
     monkeypatch.setattr(dispatch, "run", counted)
     yield found

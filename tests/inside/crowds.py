@@ -90,8 +90,8 @@ def test_waiting_calls_run_as_one_batch_and_keep_their_own_errors(hook, batches)
 def test_a_bad_request_as_the_sample_only_puts_the_merged_build_off(hook, monkeypatch):
     function, bad = hook_module("targets.function"), [tf.constant([[1, 2, 50]])]
 
-    def merged(engine, graph, plan, args, reference, build=function.merged):
-        return build(engine, graph, plan, [bad.pop(), *args[1:]] if bad else args, reference)
+    def merged(engine, graph, offer, args, reference, build=function.merged):
+        return build(engine, graph, offer, [bad.pop(), *args[1:]] if bad else args, reference)
 
     monkeypatch.setattr(function, "merged", merged)
     Service().load(8, lambda: hook.said(MERGED))

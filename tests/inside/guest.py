@@ -114,7 +114,7 @@ def test_the_report_names_whoever_answers(hook):
         for _ in range(20):
             function(x)
         sites = hook_module("reporting.usage").sites.values()
-        (outcome,) = next(each for each in reversed(sites) if each.count).outcomes[-1:]
+        (outcome,) = next(each for each in reversed(sites) if each.count).standings[-1:]
         assert outcome.engine == engine
 
 

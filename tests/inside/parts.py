@@ -529,7 +529,7 @@ def test_parts_get_no_traces_while_the_whole_awaits_one_for_wider_sizes(keras, h
     for rows in (1, 2, 3, 4, 5, 6):
         model(tf.ones((rows, 5, 4)))
     assert hook.said("whole: its eager calls are traced")
-    monkeypatch.setattr(policy, "_taken", lambda seconds, plan, _: 1e9 * (plan == whole))
+    monkeypatch.setattr(policy, "_taken", lambda seconds, offer, _: 1e9 * (offer == whole))
     whole = policy.trace_of(len(list(hook_module("compat.keras_parts").layers_of(model))))
     traced = hook.answered["trace"]
     for _ in range(10):

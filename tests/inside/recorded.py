@@ -40,9 +40,9 @@ def whole_traces(hook):
 
 
 def guards_of(layer):
-    capture = hook_module("tracer.eager_calls").capture_of(layer, "layer")
-    (entry,) = (x for each in capture._controllers.values() for x in each.ledger.kept)
-    return entry.guards[-1]
+    calls = hook_module("tracer.eager_calls").eager_calls_of(layer, "layer")
+    (runner,) = (x for each in calls._controllers.values() for x in each.ledger.kept)
+    return runner.guards[-1]
 
 
 @dataclasses.dataclass
@@ -492,7 +492,7 @@ def test_a_trace_races_with_its_guards_on_its_side(
 
         monkeypatch.setattr(owner, name, method)
 
-    slowed(hook_module("tracer.target").CaptureTarget, "_eager", 1.0)
+    slowed(hook_module("tracer.target").EagerTarget, "_eager", 1.0)
     slowed(hook_module("tracer.python.guards").Guards, "holds", guard_seconds)
     monkeypatch.setattr(hook_module("targets.function").policy, "survey_of", lambda nodes: None)
     layer = layer_of(keras, lambda self, x: x + 1)

@@ -75,7 +75,7 @@ def bare_ops(x):
 TABLE = tf.Variable(np.linspace(0.5, 2, 16, dtype=np.float32).reshape(4, 4))
 
 
-def variants(name, kind):
+def recipes(name, kind):
     if name == "Lambda":
         yield kind(bare_ops, output_shape=(1, *SEQUENCE)), SEQUENCE
     rank = next((n for n in (1, 2, 3) if f"{n}D" in name), None)
@@ -165,7 +165,7 @@ for kind in sorted(kinds, key=lambda kind: kind.__name__):
     ):
         print(name, file=sys.stderr, flush=True)
         keras.utils.set_random_seed(0)
-        for at, (layer, shape) in enumerate(variants(name, kind)):
+        for at, (layer, shape) in enumerate(recipes(name, kind)):
             saved |= {f"{name} {at} {i}": x for i, x in enumerate(results(name, layer, shape))}
 keras.utils.set_random_seed(0)
 saved |= {f"optimizers {at}": weight for at, weight in enumerate(optimizer_steps())}

@@ -85,4 +85,4 @@ if __name__ == "__main__":
     tf.summary.create_file_writer("log").set_as_default()
     tf.summary.write("never_flushed", 1.5, step=1)
     if hook := sys.modules.get("_zentf_launch.runtime.state"):
-        print("builds:", hook.runtime.worker.epoch > 0, file=sys.stderr)
+        print("builds:", hook.runtime.build_thread.epoch > 0, file=sys.stderr)

@@ -40,15 +40,15 @@ judge, build = controller.Controller._judge, function.FunctionTarget.build
 
 def fixed(self, trial, race, wins):
     found["races"] += (
-        trial.build.variant.engine in ("openvino", "xla") and self._target.name == "step"
+        trial.build.recipe.engine in ("openvino", "xla") and self._target.name == "step"
     )
-    race._ratios[:] = [0.5 if (wins := trial.build.variant.engine != "openvino") else 2] * 2
+    race._ratios[:] = [0.5 if (wins := trial.build.recipe.engine != "openvino") else 2] * 2
     judge(self, trial, race, wins)
 
 
-def noted(self, plan, *rest):
-    found["built"] += [plan.engine] * (self.name == "step")
-    return build(self, plan, *rest)
+def noted(self, offer, *rest):
+    found["built"] += [offer.engine] * (self.name == "step")
+    return build(self, offer, *rest)
 
 
 def traced_and_noted(self, *arguments):
@@ -56,8 +56,8 @@ def traced_and_noted(self, *arguments):
     return trace(self, *arguments)
 
 
-capture = importlib.import_module(f"{package.__name__}.tracer.target").CaptureTarget
-traced, trace, capture.build = set(), capture.build, traced_and_noted
+eager = importlib.import_module(f"{package.__name__}.tracer.target").EagerTarget
+traced, trace, eager.build = set(), eager.build, traced_and_noted
 controller.Controller._judge, function.FunctionTarget.build = fixed, noted
 weights = tf.Variable(np.random.default_rng(options.seed).standard_normal((9, 9), "float32"))
 x = np.full((2, 9), 0.4321, "float32")
@@ -84,6 +84,6 @@ for _ in range(300):
     model(x)
     found["eager_calls"] += "m" not in traced
 found["cached"] = any(
-    each.cached for site in usage.sites.values() if site.name == "step" for each in site.outcomes
+    each.cached for site in usage.sites.values() if site.name == "step" for each in site.standings
 )
 print(json.dumps(found))

@@ -43,7 +43,6 @@ CONTENDERS: dict[str, tuple[str, dict[str, Any]]] = {
     TORCH: ("the same Keras code on its PyTorch back end, for the three heavy fits", {}),
     "plain-again": ("the baseline a second time, which shows the noise", {}),
 }
-_ALIASES = {"cold": "launcher", "python": BASELINE, "frozen-weights": "frozen", "vendor": "amd"}
 
 
 class Contender(NamedTuple):
@@ -96,26 +95,21 @@ class Testbed(NamedTuple):
         )
 
 
-def chosen(text: str, field: Testbed) -> list[str]:
+def chosen(text: str, testbed: Testbed) -> list[str]:
     """The default pair and those named. `all` leaves out what cannot run here."""
     names = [BASELINE, "launcher"]
-    for word in text.lower().replace(",", " ").split():
-        name = _ALIASES.get(word, word)
+    for name in text.lower().replace(",", " ").split():
         if name == "all":
             absent = {"plain-again", EXPERT, WARM, TORCH, *NNCF_PEERS}
-            absent |= set() if field.stack.openvino else {*PEERS, "int8"}
-            absent |= set() if field.machine.cpu.fast_bf16 else {BF16_PEER}
-            absent |= set() if field.stack.plugin else {"zentf", "amd", "amd-threads"}
+            absent |= set() if testbed.stack.openvino else {*PEERS, "int8"}
+            absent |= set() if testbed.machine.cpu.fast_bf16 else {BF16_PEER}
+            absent |= set() if testbed.stack.plugin else {"zentf", "amd", "amd-threads"}
             names += [each for each in CONTENDERS if each not in absent]
         elif name in CONTENDERS:
-            field.contender(name, ())
+            testbed.contender(name, ())
             names.append(name)
         else:
             raise LaunchError(
-                f"unknown contender {word!r}; did you mean {nearest(word, CONTENDERS)}? See --list"
+                f"unknown contender {name!r}; did you mean {nearest(name, CONTENDERS)}? See --list"
             )
     return list(dict.fromkeys(names))
-
-
-# Its earlier name, which programs may use.
-Field = Testbed

@@ -68,28 +68,28 @@ def environment(folder: Path, say: Callable[[str], None]) -> str:
     return str(python.absolute())
 
 
-def _round(name: str, field: Testbed, scratch: str) -> Iterator[Contender]:
+def _round(name: str, testbed: Testbed, scratch: str) -> Iterator[Contender]:
     """Ours goes first, so that a cold file cache never counts against the baseline."""
-    yield (ours := field.contender(_COLD, _command(name), cache=tempfile.mkdtemp(dir=scratch)))
-    yield field.contender(BASELINE, _command(name))
+    yield (ours := testbed.contender(_COLD, _command(name), cache=tempfile.mkdtemp(dir=scratch)))
+    yield testbed.contender(BASELINE, _command(name))
     yield ours._replace(name=WARM)
 
 
-def _reported(family: Family, name: str, field: Testbed, scratch: str, timeout: float) -> Any:
+def _reported(family: Family, name: str, testbed: Testbed, scratch: str, timeout: float) -> Any:
     """The report's estimate of a first run's gain, from a run that is not timed."""
     path = Path(scratch, "report.json")
-    run_once(family, field.contender(_COLD, _command(name), report=str(path)).plan, timeout)
+    run_once(family, testbed.contender(_COLD, _command(name), report=str(path)).plan, timeout)
     return json.loads(path.read_text())["program"]["speedup"]
 
 
-def measure(name: str, field: Testbed, method: Method) -> list[Row]:
+def measure(name: str, testbed: Testbed, method: Method) -> list[Row]:
     entry, results = catalog()[name], dict[str, Measurement]()
     case, answers = Case(name), list[tuple[Measurement, str]]()
     if "model" in entry:
         # After a failure, the workload's own error names the model.
-        subprocess.run([field.stack.python, *_command("--download", name)], capture_output=True)
+        subprocess.run([testbed.stack.python, *_command("--download", name)], capture_output=True)
     with Family() as family, tempfile.TemporaryDirectory(prefix="zentf-bench-") as scratch:
-        rounds = (_round(name, field, scratch) for _ in range(method.rounds))
+        rounds = (_round(name, testbed, scratch) for _ in range(method.rounds))
         for contender in itertools.chain.from_iterable(rounds):
             result = results.setdefault(contender.name, Measurement(case, contender))
             try:
@@ -100,7 +100,7 @@ def measure(name: str, field: Testbed, method: Method) -> list[Row]:
                 result.fail(failure)
         if (cold := results[_COLD]).status == "ok":
             try:
-                cold.extra["reported"] = _reported(family, name, field, scratch, method.timeout)
+                cold.extra["reported"] = _reported(family, name, testbed, scratch, method.timeout)
             except Failure as failure:
                 cold.fail(failure)
     plain = results[BASELINE]

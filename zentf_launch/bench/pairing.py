@@ -137,7 +137,3 @@ def measure_models(
             yield [participant.result for participant in participants]
         for participant in participants:
             participant.close()
-
-
-# Its earlier name, which programs may use.
-Entrant = Participant

@@ -11,7 +11,7 @@ SMALLEST_EFFECT = 1.05
 FEWEST_ROUNDS = 6
 
 
-class Comparison(NamedTuple):
+class SpeedUp(NamedTuple):
     """Above 1 is faster."""
 
     ratio: float
@@ -28,16 +28,16 @@ class Comparison(NamedTuple):
         return "no clear difference"
 
 
-def of_ratios(ratios: Sequence[float]) -> Comparison:
+def of_ratios(ratios: Sequence[float]) -> SpeedUp:
     """The median, with the sign test's 95% interval, which assumes no distribution."""
     ordered, rounds = sorted(ratios), len(ratios)
     outside = 0
     while 2 * sum(math.comb(rounds, i) for i in range(outside + 2)) <= 0.05 * 2**rounds:
         outside += 1
-    return Comparison(statistics.median(ordered), ordered[outside], ordered[-1 - outside], rounds)
+    return SpeedUp(statistics.median(ordered), ordered[outside], ordered[-1 - outside], rounds)
 
 
-def compare(baseline: Sequence[float], contender: Sequence[float]) -> Comparison:
+def compare(baseline: Sequence[float], contender: Sequence[float]) -> SpeedUp:
     """One time for each round."""
     return of_ratios([theirs / ours for theirs, ours in zip(baseline, contender, strict=False)])
 

@@ -99,7 +99,3 @@ class WorkerGroup:
             for pipe in filter(None, (worker.stdin, worker.stdout)):
                 pipe.close()
         self._log.close()
-
-
-# Its earlier name, which programs may use.
-Team = WorkerGroup

@@ -83,7 +83,9 @@ def _seconds(text: str) -> float:
 count, pattern, seconds = typed(parameters.count), typed(_pattern), typed(_seconds)
 
 
-def field_for(request: Request, needs_tensorflow: bool, machine: Machine | None = None) -> Testbed:
+def testbed_for(
+    request: Request, needs_tensorflow: bool, machine: Machine | None = None
+) -> Testbed:
     environ = users_environment(os.environ)
     stack = inspect(resolve((), request.python, environ).python, environ)
     if needs_tensorflow and not stack.tensorflow:

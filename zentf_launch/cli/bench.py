@@ -85,21 +85,23 @@ def _list(as_json: bool, of_corpus: bool) -> int:
 
 
 def _contenders(
-    case: Case, names: list[str], field: Testbed, instances: int | None
+    case: Case, names: list[str], testbed: Testbed, instances: int | None
 ) -> list[Contender]:
     converts = not (case.script or case.has("training") or case.has("keras") or case.kind == "bf16")
     names = [name for name in names if name != EXPERT] + [EXPERT] * case.has("own_code")
     names = [name for name in names if name != TORCH or case.has("portable")]
-    found = [field.contender(name, case.command) for name in names if converts or name not in PEERS]
+    found = [
+        testbed.contender(name, case.command) for name in names if converts or name not in PEERS
+    ]
     if instances:
-        found.append(field.contender(f"instances-{instances}", case.command, instances=instances))
+        found.append(testbed.contender(f"instances-{instances}", case.command, instances=instances))
     return found
 
 
 def _measured(
     cases: list[Case],
     names: list[str],
-    field: Testbed,
+    testbed: Testbed,
     args: argparse.Namespace,
     step: Callable[[str], None],
 ) -> Iterator[list[Measurement]]:
@@ -108,7 +110,7 @@ def _measured(
     # The products of a sweep share their processes; every model gets fresh ones.
     for _, group in itertools.groupby(cases, lambda case: "sweep" if case.kind else case):
         own = list(group)
-        contenders = _contenders(own[0], names, field, args.instances)
+        contenders = _contenders(own[0], names, testbed, args.instances)
         if own[0].script:
             yield measure_script(
                 own[0], contenders, method._replace(rounds=args.rounds or 6), args.check, step
@@ -116,32 +118,32 @@ def _measured(
         else:
             brisk = method._replace(turn_seconds=0.1, warm_seconds=1) if own[0].kind else method
             try:
-                yield from measure_models(own, contenders, field.stack.python, brisk, step)
+                yield from measure_models(own, contenders, testbed.stack.python, brisk, step)
             except BadModel as error:
                 args.problems.append(error)
                 yield [Measurement(own[0], each, "crash", str(error)) for each in contenders]
 
 
-def _versions(field: Testbed) -> dict[str, Any]:
-    versions = field.stack.versions() | {"zentf_launch": __version__}
+def _versions(testbed: Testbed) -> dict[str, Any]:
+    versions = testbed.stack.versions() | {"zentf_launch": __version__}
     return {name: version for name, version in versions.items() if name != "python"}
 
 
-def _json(rows: list[report.Row], field: Testbed) -> str:
+def _json(rows: list[report.Row], testbed: Testbed) -> str:
     head = {"format": 1, "date": datetime.date.today().isoformat()}
-    head |= {"machine": field.machine.as_json(), "versions": _versions(field)}
+    head |= {"machine": testbed.machine.as_json(), "versions": _versions(testbed)}
     means = report.geometric_means(rows)
     return json.dumps(head | {"results": rows, "geometric_means": means}, indent=2)
 
 
-def _write(rows: list[report.Row], field: Testbed, args: argparse.Namespace) -> None:
-    versions = _versions(field)
+def _write(rows: list[report.Row], testbed: Testbed, args: argparse.Namespace) -> None:
+    versions = _versions(testbed)
     if args.json:
-        print(_json(rows, field))
+        print(_json(rows, testbed))
     elif args.csv != "-":
         software = ", ".join(f"{name} {version}" for name, version in versions.items() if version)
-        report.draw(Console(), rows, f"{field.machine}\n{software}")
-    context: dict[str, Any] = {"machine": str(field.machine), **versions}
+        report.draw(Console(), rows, f"{testbed.machine}\n{software}")
+    context: dict[str, Any] = {"machine": str(testbed.machine), **versions}
     if args.csv == "-":
         report.write_csv(sys.stdout, rows, context)
     elif args.csv:
@@ -174,9 +176,9 @@ def _bench_corpus(args: argparse.Namespace) -> int:
         step = "name another --corpus-dir"
         raise LaunchError(f"cannot make {folder}: {error.strerror}; {step}") from None
     python = args.python or corpus.environment(folder, partial(say, COMMAND))
-    field = arguments.field_for(Request(python=python, no_table=True), needs_tensorflow=True)
+    testbed = arguments.testbed_for(Request(python=python, no_table=True), needs_tensorflow=True)
     method = Method(rounds=args.rounds or (1 if args.quick else 3), timeout=args.timeout)
-    context = {"machine": str(field.machine), "rounds": method.rounds, **_versions(field)}
+    context = {"machine": str(testbed.machine), "rounds": method.rounds, **_versions(testbed)}
     rows: list[report.Row] = []
     try:
         for at, name in enumerate(names, 1):
@@ -186,13 +188,15 @@ def _bench_corpus(args: argparse.Namespace) -> int:
                 rows += earlier
                 continue
             say(COMMAND, f"{name}, {at} of {len(names)}")
-            rows += (found := corpus.measure(name, field, method))
+            rows += (found := corpus.measure(name, testbed, method))
             path.write_text(json.dumps({"context": context, "results": found}, indent=2))
     finally:
         if rows:
-            (folder / "corpus.json").write_text(_json(rows, field))
-            (folder / "corpus.svg").write_text(corpus.chart_of(rows, field.machine.cpu.brand or ""))
-            _write(rows, field, args)
+            (folder / "corpus.json").write_text(_json(rows, testbed))
+            (folder / "corpus.svg").write_text(
+                corpus.chart_of(rows, testbed.machine.cpu.brand or "")
+            )
+            _write(rows, testbed, args)
     return int(any(row["status"] != "ok" for row in rows))
 
 
@@ -213,9 +217,11 @@ def _bench(argv: list[str]) -> int:
     request = Request(
         python=args.python, table=args.table, no_table=args.no_table, cache=args.cache
     )
-    field = arguments.field_for(request, needs_tensorflow=not all(case.script for case in cases))
-    names = chosen(args.contenders, field)
-    contenders = _contenders(cases[0], names, field, args.instances)
+    testbed = arguments.testbed_for(
+        request, needs_tensorflow=not all(case.script for case in cases)
+    )
+    names = chosen(args.contenders, testbed)
+    contenders = _contenders(cases[0], names, testbed, args.instances)
     for warning in dict.fromkeys(warning for each in contenders for warning in each.plan.warnings):
         say(COMMAND, f"warning: {warning}")
     rows: list[report.Row] = []
@@ -240,13 +246,13 @@ def _bench(argv: list[str]) -> int:
                 case = cases[min(int(progress.tasks[0].completed), len(cases) - 1)]
                 progress.update(task, description=f"{case.model} {case.variant}: {doing}")
 
-            for results in _measured(cases, names, field, args, step):
+            for results in _measured(cases, names, testbed, args, step):
                 rows += [result.row(results[0]) for result in results]
                 progress.advance(task)
     finally:
         # Also after Ctrl-C: what is finished is worth having.
         if rows and (len(args.problems) < len(cases) or args.json):
-            _write(rows, field, args)
+            _write(rows, testbed, args)
     if args.problems:
         raise LaunchError("; ".join(map(str, args.problems)))
     return 0

@@ -20,7 +20,7 @@ from ..planning.request import Request
 from ..table.parameters import PARAMETERS
 from ..table.reading import read_table, user_table
 from ..table.writing import check_storable, store
-from ..tuner.entries import Target
+from ..tuner.entries import Tunable
 from ..tuner.journal import Journal
 from ..tuner.objectives import ModelObjective, ScriptObjective
 from ..tuner.search import Objective, Search, Settings, Trial, describe
@@ -96,7 +96,12 @@ def _show(trials: Sequence[Trial]) -> None:
 
 
 def _conclude(
-    search: Search, objective: Objective, best: Settings, target: Target, precision: str, table: str
+    search: Search,
+    objective: Objective,
+    best: Settings,
+    target: Tunable,
+    precision: str,
+    table: str,
 ) -> None:
     if best:
         say(COMMAND, f"confirming {describe(best)} against the default in fresh runs")
@@ -123,7 +128,7 @@ def _conclude(
     )
     store(
         table,
-        target.entries(best, precision, table, f"zentf-tune: {gain} on {target.field.machine}"),
+        target.entries(best, precision, table, f"zentf-tune: {gain} on {target.testbed.machine}"),
     )
     print(f"Stored {describe(best)}: {gain}, in {table}")
     in_use = target.entry_in_use(named, precision)
@@ -146,13 +151,13 @@ def _tune(argv: list[str]) -> int:
     if not table:
         raise LaunchError("there is no home folder to keep the result in; pass --table FILE")
     check_storable(table)
-    field = arguments.field_for(
+    testbed = arguments.testbed_for(
         Request(python=args.python, precision=args.precision), needs_tensorflow=not case.script
     )
-    target, python = Target(field, case), field.stack.python
+    target, python = Tunable(testbed, case), testbed.stack.python
     default = target.contender({})
     contender = functools.partial(target.contender, precision=default.plan.precision)
-    space = narrowed(dimensions(field, default.plan, args.instances), args.search)
+    space = narrowed(dimensions(testbed, default.plan, args.instances), args.search)
     say(
         COMMAND,
         f"{case.model} will be run many times, for up to {args.budget:g} s; "
@@ -166,8 +171,8 @@ def _tune(argv: list[str]) -> int:
             case,
             os.getcwd(),
             changed,
-            str(field.machine),
-            field.stack,
+            str(testbed.machine),
+            testbed.stack,
             args.metric,
             args.maximize,
             args.check,

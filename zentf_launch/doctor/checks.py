@@ -75,8 +75,6 @@ def _zen_kernels(output: str, plan: Plan, stack: Stack) -> Check:
     name, kernels = "Zen kernels run", sorted(set(re.findall(r"Executing (_Zen\w+)", output)))
     if plan.backend != "zentf":
         return Check(name, True, f"not expected: the backend is {plan.backend}")
-    if stack.plugin and stack.plugin.legacy:
-        return Check(name, True, f"not checked: zentf {stack.plugin.version} keeps another log")
     remedy = (
         f"ZenDNN's log shows none, so the plugin did not load; run {faults.install_plugin(stack)}"
     )

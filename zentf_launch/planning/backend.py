@@ -45,15 +45,6 @@ def plugin_fault(machine: Machine, stack: Stack) -> str | None:
     return faults.plugin_fault(stack)
 
 
-def _stale_weights(stack: Stack) -> tuple[str, ...]:
-    if stack.plugin is None or stack.plugin.caches_can_be_off:
-        return ()
-    return (
-        f"zentf {stack.plugin.version} cannot turn its weight caches off, so weights that change "
-        f"give wrong answers; run {faults.install_plugin(stack)}",
-    )
-
-
 def choose_backend(machine: Machine, stack: Stack, request: Request, settings: Settings) -> Choice:
     if request.backend in ("onednn", "eigen"):
         slow = request.backend == "onednn" and faults.has_slow_onednn_convolution(machine, stack)
@@ -65,15 +56,15 @@ def choose_backend(machine: Machine, stack: Stack, request: Request, settings: S
     if request.backend == "zentf":
         if fault:
             raise LaunchError(f"--backend zentf: {fault}")
-        return Choice("zentf", "--backend zentf", _stale_weights(stack))
+        return Choice("zentf", "--backend zentf")
     stock = _stock_backend(machine, stack, settings)
     wanted = is_true(settings.inherited("TF_ENABLE_ZENDNN_OPTS"))
     if wanted and not fault:
-        return Choice("zentf", "you set TF_ENABLE_ZENDNN_OPTS", _stale_weights(stack))
+        return Choice("zentf", "you set TF_ENABLE_ZENDNN_OPTS")
     if stack.plugin is None or stack.tensorflow is None or wanted is False:
         return stock
-    if obstacles := ((fault,) if fault else _stale_weights(stack)):
-        return stock._replace(warnings=(*stock.warnings, f"not using the plugin: {obstacles[0]}"))
+    if fault:
+        return stock._replace(warnings=(*stock.warnings, f"not using the plugin: {fault}"))
     if machine.cpu.zen_generation and not is_true(settings.inherited("TF_ENABLE_ONEDNN_OPTS")):
         return Choice("zentf", "zentf is installed, matches TensorFlow, and the CPU is AMD Zen")
     return stock
@@ -106,7 +97,7 @@ def tuned_backend(
     switches = map(settings.inherited, ("TF_ENABLE_ZENDNN_OPTS", "TF_ENABLE_ONEDNN_OPTS"))
     if name == "auto" or request.backend not in (None, "auto") or any(switches):
         return None
-    unsafe = name == "zentf" and (plugin_fault(machine, stack) or _stale_weights(stack))
+    unsafe = name == "zentf" and plugin_fault(machine, stack)
     return None if unsafe or request.language != "python" else Choice(name, origin)
 
 

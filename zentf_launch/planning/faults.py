@@ -1,16 +1,8 @@
 """Known faults in the installed software, each with the command that mends it."""
 
 from ..machine import Machine
-from .stack import Plugin, Stack, release
+from .stack import Stack, release
 
-# The TensorFlow releases of the plugins that do not record theirs: (zentf from, lowest, highest).
-_SUPPORTED = (
-    ((5, 2, 1), (2, 21), (2, 21)),
-    ((5, 2), (2, 20), (2, 20)),
-    ((5, 1), (2, 16), (2, 19)),
-    ((5, 0, 1), (2, 16), (2, 18)),
-    ((4,), (2, 16), (2, 17)),
-)
 # zentf 2.21.0.0 has no variable that turns off any of its fusions.
 OF_THE_PLUGIN_ALONE = (
     "a program that does not load the hook gets zentf's own faults: wrong answers from a "
@@ -24,15 +16,6 @@ def pip(stack: Stack, *words: str) -> str:
     import shlex
 
     return shlex.join([stack.python, "-m", "pip", *words])
-
-
-def _supported_tensorflows(plugin: Plugin) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    if not plugin.built_for or plugin.legacy:
-        for first, lowest, highest in _SUPPORTED:
-            if release(plugin.version) >= first:
-                return lowest, highest
-    wanted = release(plugin.built_for or plugin.version)[:2]
-    return wanted, wanted
 
 
 def install_plugin(stack: Stack) -> str:
@@ -49,9 +32,12 @@ def plugin_fault(stack: Stack) -> str | None:
         again = pip(stack, "install", "--force-reinstall", "--no-deps", "zentf")
         remove = pip(stack, "uninstall", "zentf-weekly")
         return f"zentf and zentf-weekly are both installed; run {remove} && {again}"
-    lowest, highest = _supported_tensorflows(plugin)
-    if not lowest <= release(stack.tensorflow)[:2] <= highest:
-        wanted = ".".join(map(str, highest))
+    if not plugin.caches_can_be_off:
+        why = "cannot turn its weight caches off, so weights that change give wrong answers"
+        return f"zentf {plugin.version} {why}; run {install_plugin(stack)}"
+    series = release(plugin.built_for or plugin.version)[:2]
+    if release(stack.tensorflow)[:2] != series:
+        wanted = ".".join(map(str, series))
         mend = pip(stack, "install", f"{stack.tensorflow_distribution}=={wanted}.*")
         return (
             f"zentf {plugin.version} needs TensorFlow {wanted}, not {stack.tensorflow}; run {mend}"

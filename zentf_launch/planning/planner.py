@@ -123,7 +123,7 @@ class _Planner:
             "avx512": "avx512_core" in cpu.levels,
             "has_quota": self.machine.budget.quota is not None,
             "has_numa_nodes": max(len(topology.nodes), len(topology.sockets)) > 1,
-            "cache": folder_for(request.cache, self.environ),
+            "store": folder_for(request.cache, self.environ),
             "cpu": f"{cpu.microarchitecture} {cpu.model} {cpu.isa}",
             "versions": " ".join(
                 f"{x}={y}" for x, y in self.stack.versions().items() if x != "python"
@@ -139,7 +139,7 @@ class _Planner:
     def _settings(self, share: Share) -> Settings:
         settings, request, plugin = self._blank(), self.request, self.stack.plugin
         if request.vendor_settings:
-            self.precision = Choice(set_vendor(settings, plugin, request), "AMD's script")
+            self.precision = Choice(set_vendor(settings, request), "AMD's script")
             self.backend = Choice("zentf" if plugin else "eigen", "AMD's script")
             return settings
         zentf, amp, tuned = (
@@ -151,14 +151,14 @@ class _Planner:
         set_backend(settings, self.backend, self.precision, hooked)
         set_threads(settings, share, request, tuned, zentf, self._workers(), self.rank)
         if zentf:
-            zendnn.set_matmul(settings, plugin, request, amp, tuned.get("algo"))
+            zendnn.set_matmul(settings, request, amp, tuned.get("algo"))
             set_openmp(settings, self.machine.budget.quota is not None, request.omp_runtime)
         elif request.algo:
             raise LaunchError(
                 f"--matmul-algo is for zentf, but the backend is {self.backend.value}; drop it"
             )
         if zentf or plugin:
-            zendnn.set_caches(settings, plugin, zentf)
+            zendnn.set_caches(settings, zentf)
         set_allocator(settings, self.machine, self.stack, request, tuned.get("allocator"))
         if request.language == "python":
             set_hook(settings, self._hook_options())

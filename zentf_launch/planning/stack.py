@@ -30,11 +30,6 @@ class Plugin(NamedTuple):
     # "library" or "libgomp", if loading it is bound to fail.
     missing: str | None = None
 
-    @property
-    def legacy(self) -> bool:
-        """Releases 4.2 to 5.1. Numbering went backwards afterwards: 2.21 follows 5.2.1."""
-        return (4,) <= release(self.version) < (5, 2)
-
 
 class Stack(NamedTuple):
     """The versions that are installed for one interpreter."""
@@ -121,7 +116,8 @@ def _plugin(installed: Mapping[str, tuple[str, str]], folders: tuple[str, ...]) 
     library = os.path.join(site, "tensorflow-plugins", "libamdcpu_plugin.so")
     zendnn = build.get("zendnn_version", "")
     if release(version) >= (4,):
-        cache_switch = release(version) >= (5, 2, 2)
+        # zentf's numbering went backwards: 2.21 follows 5.2.1.
+        cache_switch = False
     elif zendnn.startswith("v"):
         cache_switch = release(zendnn) >= (5, 2, 2)
     else:

@@ -2,12 +2,10 @@
 
 from .request import Request
 from .settings import Settings
-from .stack import Plugin
 from .threads import BARRIERS
-from .zendnn import legacy_values
 
 
-def set_vendor(settings: Settings, plugin: Plugin | None, request: Request) -> str:
+def set_vendor(settings: Settings, request: Request) -> str:
     """Returns the precision. As in the script, nothing that the user set is kept."""
     inherited = request.precision is None and settings.environ.get("TF_ZENDNN_PLUGIN_BF16") == "1"
     amp = inherited or request.force_amp or request.precision == "amp"
@@ -22,11 +20,9 @@ def set_vendor(settings: Settings, plugin: Plugin | None, request: Request) -> s
         "KMP_AFFINITY": "granularity=fine,compact,1,0",
         "KMP_TPAUSE": 0,
         **dict.fromkeys(BARRIERS, "dist,dist"),
+        "ZENDNNL_MATMUL_ALGO": 4 if amp else 1,
+        "USE_ZENDNN_MATMUL_DIRECT": 1,
     }
-    if plugin and plugin.legacy:
-        values |= legacy_values(plugin)
-    else:
-        values |= {"ZENDNNL_MATMUL_ALGO": 4 if amp else 1, "USE_ZENDNN_MATMUL_DIRECT": 1}
     if amp:
         values["TF_ZENDNN_PLUGIN_BF16"] = 1
     for name, value in values.items():

@@ -1,19 +1,17 @@
-"""ZenDNN's variables, in the spelling of the installed release."""
+"""ZenDNN's variables: its weight caches, and its algorithm for matmuls."""
 
 from ..errors import LaunchError
 from .request import Request
 from .settings import Settings
-from .stack import Plugin, release
 
 AMP_ALGORITHMS = ("4", "5")
 _NEED_DIRECT_API = ("0", "3", "6", "8", "auto")
 _STALE = "keeps weights by address, which gives wrong answers once they change"
 
 
-def set_caches(settings: Settings, plugin: Plugin | None, in_use: bool) -> None:
+def set_caches(settings: Settings, in_use: bool) -> None:
     """Also for an unused plugin, because the program may switch it on by itself."""
-    names = ["ZENDNNL_MATMUL_WEIGHT_CACHE", "ZENDNNL_CONV_WEIGHT_CACHE"]
-    for name in ["ZENDNN_WEIGHT_CACHING"] if plugin and plugin.legacy else names:
+    for name in ("ZENDNNL_MATMUL_WEIGHT_CACHE", "ZENDNNL_CONV_WEIGHT_CACHE"):
         settings.offer(
             name,
             0,
@@ -31,41 +29,14 @@ def set_caches(settings: Settings, plugin: Plugin | None, in_use: bool) -> None:
         )
 
 
-def legacy_values(plugin: Plugin) -> dict[str, object]:
-    version = release(plugin.version)
-    values: dict[str, object] = {
-        "ZENDNN_MATMUL_ALGO": "FP32:4,BF16:3",
-        "ZENDNN_CONV_ALGO": 4 if version < (5,) else 3,
-        "ZENDNN_ENABLE_MEMPOOL": 2,
-    }
-    return values | ({"USE_ZENDNN_MATMUL_DIRECT": 1} if version >= (5, 1) else {})
-
-
-def _set_legacy(settings: Settings, plugin: Plugin, request: Request) -> None:
-    if request.algo:
-        raise LaunchError(
-            f"zentf {plugin.version} numbers its algorithms differently from --matmul-algo; "
-            "set ZENDNN_MATMUL_ALGO=FP32:n,BF16:n instead"
-        )
-    for name, value in legacy_values(plugin).items():
-        settings.offer(name, value, f"the setting for zentf {plugin.version}")
-
-
 def _algorithm_harm(theirs: str) -> str | None:
     valid = theirs == "auto" or theirs in map(str, range(12))
     return None if valid else "is not an algorithm that ZenDNN parses (0 to 11, or auto)"
 
 
 def set_matmul(
-    settings: Settings,
-    plugin: Plugin | None,
-    request: Request,
-    amp: bool,
-    tuned: tuple[str, str] | None,
+    settings: Settings, request: Request, amp: bool, tuned: tuple[str, str] | None
 ) -> None:
-    if plugin and plugin.legacy:
-        _set_legacy(settings, plugin, request)
-        return
     name = "ZENDNNL_MATMUL_ALGO"
     algo, reason = "5", "measured fastest of 1, 4 and 5 with the weight cache off"
     if amp:

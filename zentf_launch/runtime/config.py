@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any
 
 VARIABLE = "ZENTF_LAUNCH_RUNTIME"
@@ -37,7 +37,7 @@ class Config:
     has_quota: bool = False
     has_numa_nodes: bool = False
     # The store's folder, and two parts of its keys.
-    cache: str | None = None
+    store: str | None = None
     cpu: str = ""
     versions: str = ""
     verbose: bool = False
@@ -51,7 +51,6 @@ class Config:
 
     @classmethod
     def from_environment(cls, environ: Mapping[str, str]) -> "Config":
-        """Unknown keys are skipped: a launcher of another release may have written them."""
         given = json.loads(environ.get(VARIABLE, "{}"))
         given["patience"] = float(environ.get("ZENTF_LAUNCH_PATIENCE") or 1)
-        return cls(**{each.name: given[each.name] for each in fields(cls) if each.name in given})
+        return cls(**given)

@@ -1,4 +1,8 @@
-"""Applies each hook as its module arrives. One that does not fit is left out, with a warning."""
+"""Puts the hooks, shortcuts and safeguards in place as TensorFlow and Keras are imported.
+
+Each of those modules has `patches(config, *packages)`. Its patches go on together, or are all left
+out with a warning. A patch that goes on earlier runs inside one that goes on later.
+"""
 
 import atexit
 from dataclasses import replace
@@ -23,7 +27,7 @@ class Installer:
 
     def __init__(self, config: Config) -> None:
         runtime.config, runtime.is_on, log.quiet = config, True, config.quiet
-        runtime.store = Store(config.cache)
+        runtime.store = Store(config.store)
         self._loader = plugin.Loader(config)
         self._has_tensorflow = self._catches_functions = False
         self._waiting: list[Any] = []
@@ -71,6 +75,8 @@ class Installer:
         self._install("shortcuts.iterators")
         if config.trace_models != "off":
             self._install("shortcuts.tapes")
+        if config.plugin_active:
+            self._install("safeguards.eager_ops")
         if rewrites:
             self._install("shortcuts.matmuls")
             self._install("shortcuts.sessions")
@@ -84,11 +90,11 @@ class Installer:
             return
         if runtime.config.jit != "off":
             self._install("hooks.keras.jit_compile", keras)
-        captures = runtime.config.trace_models != "off"
-        # It goes on first, and so runs inside the hook that counts the loop.
-        if captures:
+        traces = runtime.config.trace_models != "off"
+        # This shortcut goes on first, and so runs inside the hook that counts the loop.
+        if traces:
             self._install("shortcuts.keras.many_rows", keras)
-        if self._install("hooks.keras.loops", keras) and captures:
+        if self._install("hooks.keras.loops", keras) and traces:
             loops = ["legacy_arrays"] if keras_parts.is_legacy(keras) else ["arrays", "steps"]
             for name in loops:
                 self._install(f"shortcuts.keras.{name}", keras)

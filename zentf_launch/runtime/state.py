@@ -4,13 +4,13 @@ import contextlib
 import os
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 from ..shared.store import Store
 from .config import Config
-from .process.build_thread import Worker
-from .process.memory import Budget
+from .process.build_thread import BuildThread
+from .process.memory import MemoryAccount
 from .process.weights import Weights
 
 
@@ -40,8 +40,8 @@ class Runtime:
         self.generation = 0
         # Whether this is the child of a process in which TensorFlow had started its threads.
         self.forked = False
-        self.worker, self.weights = Worker(), Weights()
-        self.memory, self.build_times = Budget(), BuildTimes()
+        self.build_thread, self.weights = BuildThread(), Weights()
+        self.memory, self.build_times = MemoryAccount(), BuildTimes()
         # Each traced function that has been called, by name. None is one that could not be read.
         self.functions: dict[bytes, Any] = {}
         # Calls so far that a faster build might soon replace. A benchmark warms up while it grows.
@@ -54,7 +54,7 @@ class Runtime:
         self.functions.clear()
 
     def in_child(self) -> None:
-        self.worker.forget()
+        self.build_thread.forget()
         for step in list(self.after_fork.values()):
             step()
 
@@ -72,6 +72,21 @@ class _Thread(threading.local):
     needs_exact_results = False
     # A shape gives integers, even in a program that asked for TensorFlow 1's `Dimension` objects.
     has_integer_sizes = False
+    # The model whose Keras loop is running, and that loop's step: train, test or predict.
+    loop: tuple[Any, str] | None = None
+    # No callback of that loop looks at single batches.
+    is_loop_unwatched = False
+    # The `Session.run` that is running is known to write nothing.
+    session_only_reads = False
+    # The calling layer may yet be traced as a whole, so its parts need no traces of their own.
+    caller_may_be_traced = False
+    # During a verification: each set of admitted sizes, with the sizes that a body has just met.
+    sizes_met: list[tuple[set[Hashable], Hashable]] | None = None
+    # The report's row that this time counts towards, and the outermost row around that one.
+    site: Any = None
+    outermost_site: Any = None
+    # This time counts towards a tape's step too.
+    is_taped = False
 
 
 @contextlib.contextmanager

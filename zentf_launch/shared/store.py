@@ -23,7 +23,7 @@ OF_A_PACKAGE = "package-"
 _BLOCK = 4096
 
 
-class Entry(NamedTuple):
+class Stored(NamedTuple):
     """`parts` are the named parts of its key."""
 
     parts: dict[str, str]
@@ -92,7 +92,7 @@ class Store:
         """One system call, for a caller that would have to compute the rest of the key."""
         return bool(self.folder) and os.path.isdir(self._subject(kind, subject))
 
-    def _read(self, path: str) -> Entry | None:
+    def _read(self, path: str) -> Stored | None:
         with contextlib.suppress(OSError, ValueError, TypeError, RecursionError):
             flags = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
             with open(os.open(path, flags), "rb") as file:
@@ -102,10 +102,10 @@ class Store:
                     return None
                 head, body = file.readline(200), file.read()
             if head.split() == [_MAGIC, b"%d" % FORMAT, digest(body).encode()]:
-                return Entry(*json.loads(body))
+                return Stored(*json.loads(body))
         return None
 
-    def get(self, kind: str, subject: str, parts: Mapping[str, str]) -> Entry | None:
+    def get(self, kind: str, subject: str, parts: Mapping[str, str]) -> Stored | None:
         path = self._path(kind, subject, parts) + _ENTRY
         if not (self.folder and (entry := self._read(path)) and entry.parts == parts):
             return None
@@ -123,7 +123,7 @@ class Store:
                     found.append([name for name in parts if entry.parts.get(name) != parts[name]])
         return min(found, key=len, default=[])
 
-    def put(self, kind: str, subject: str, entry: Entry) -> None:
+    def put(self, kind: str, subject: str, entry: Stored) -> None:
         if not self.folder:
             return
         body = json.dumps(entry).encode()

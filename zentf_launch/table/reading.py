@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 
 from .. import __version__
 from ..errors import LaunchError, nearest
-from ..shared.store import Entry as Stored
-from ..shared.store import Store, digest, users_folder
+from ..shared.store import Store, Stored, digest, users_folder
 from . import parameters
 from .filters import PRODUCT_FILTERS, parse_filter
 from .limits import excess

@@ -17,16 +17,16 @@ from ..table.writing import store
 from .search import Settings, describe
 
 
-class Target(NamedTuple):
+class Tunable(NamedTuple):
     """What is being tuned, and where."""
 
-    field: Testbed
+    testbed: Testbed
     case: Case
 
     def _program(self, table: str) -> str:
         if self.case.model in catalog() and not self.case.script:
             return f"model:{self.case.model}"
-        keys = resolve(self.case.command, self.field.request.python, os.environ).keys
+        keys = resolve(self.case.command, self.testbed.request.python, os.environ).keys
         if not keys:
             raise LaunchError(
                 "code from -c or standard input has no name to store settings under; "
@@ -39,7 +39,7 @@ class Target(NamedTuple):
     def entries(
         self, settings: Settings, precision: str, table: str, source: str = ""
     ) -> list[dict[str, Any]]:
-        machine, stack, request = self.field
+        machine, stack, request = self.testbed
         facts = launch_facts(machine, stack, budget_threads(machine, request))
         match = {"program": self._program(table), **facts, "precision": precision}
         name = f"{os.path.basename(self.case.model)} on {facts['microarchitecture']}"
@@ -60,8 +60,8 @@ class Target(NamedTuple):
 
     def entry_in_use(self, table: str | None, precision: str) -> tuple[str, str] | None:
         """The file and name of the user's entry that a launch with this --table would take."""
-        request = self.field.request._replace(table=table, precision=precision)
-        found = api.plan(self.case.command, request, machine=self.field.machine).table
+        request = self.testbed.request._replace(table=table, precision=precision)
+        found = api.plan(self.case.command, request, machine=self.testbed.machine).table
         return found if found and found[0] != BUILT_IN else None
 
     def contender(self, settings: Settings, precision: str = "fp32") -> Contender:
@@ -69,9 +69,10 @@ class Target(NamedTuple):
         with tempfile.TemporaryDirectory() as folder:
             table = os.path.join(folder, "table.toml")
             store(table, self.entries(settings, precision, table))
-            request = self.field.request._replace(
+            request = self.testbed.request._replace(
                 table=table, mode="throughput" if "instances" in settings else None
             )
             return Contender(
-                describe(settings), api.plan(self.case.command, request, machine=self.field.machine)
+                describe(settings),
+                api.plan(self.case.command, request, machine=self.testbed.machine),
             )

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
-from ..bench.statistics import Comparison, of_ratios
+from ..bench.statistics import SpeedUp, of_ratios
 
 # What differs from the default. The default itself is empty.
 Settings = dict[str, Any]
@@ -79,7 +79,7 @@ class Search:
                     settings, gain, bar = trial.settings, trial.gain, trial.gain
         return settings
 
-    def confirm(self, objective: Objective, settings: Settings) -> Comparison | None:
+    def confirm(self, objective: Objective, settings: Settings) -> SpeedUp | None:
         """Fresh runs, because the best of many noisy trials always looks better than it is."""
         gains: list[float] = []
         for gain in objective.pairs(settings):

@@ -24,8 +24,8 @@ def _halvings(count: int) -> list[int]:
     return sorted({count // 2, count // 4, 1} - {0, count}, reverse=True)
 
 
-def dimensions(field: Testbed, default: Plan, instances: bool) -> dict[str, Dimension]:
-    machine, stack, request = field
+def dimensions(testbed: Testbed, default: Plan, instances: bool) -> dict[str, Dimension]:
+    machine, stack, request = testbed
     threads = budget_threads(machine, request)
     backends = ["eigen"]
     if not has_slow_onednn_convolution(machine, stack):

@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from zentf_launch.runtime.assumptions.precision import FP32
-from zentf_launch.runtime.engines.contract import Refusal, Request
+from zentf_launch.runtime.engines.contract import Refusal, Terms
 from zentf_launch.runtime.engines.inner_sizes import admitted_on_success
 from zentf_launch.runtime.graph.traced import Traced
 from zentf_launch.runtime.selection.verify import Snapshot
@@ -57,16 +57,16 @@ class Trial:
         self.traced = Traced.of_function(self.concrete._inference_function, bypass_plugin=True)
         self.engine, self.taken, self.executable = engine, [], None
         graph = self.traced.graph()
-        plan = engine.plan(
-            graph, Request(precision, frozenset(graph.variables.keys() - graph.written))
+        offer = engine.offer(
+            graph, Terms(precision, frozenset(graph.variables.keys() - graph.written))
         )
-        if not isinstance(plan, Refusal):
-            graph = graph.freezing(plan.frozen)
+        if not isinstance(offer, Refusal):
+            graph = graph.freezing(offer.frozen)
             names = engine.body(graph, precision) if hasattr(engine, "body") else graph.nodes
             constants = graph.find("Const")
             self.taken = [*(graph.nodes[name] for name in names), *constants]
             with contextlib.suppress(Refusal, tf.errors.OpError):
-                self.executable = engine.build(graph.copy(), plan, self.snapshot(inputs).args())
+                self.executable = engine.build(graph.copy(), offer, self.snapshot(inputs).args())
 
     def snapshot(self, inputs):
         args = [BALLAST, *inputs, *self.concrete.captured_inputs]

@@ -12,8 +12,8 @@ from harness import BALLAST, Trial, difference
 
 from zentf_launch.runtime.assumptions.precision import FP32
 from zentf_launch.runtime.engines import Lineup
-from zentf_launch.runtime.engines.contract import Refusal, Request
-from zentf_launch.runtime.reporting.usage import Outcome
+from zentf_launch.runtime.engines.contract import Refusal, Terms
+from zentf_launch.runtime.reporting.usage import Standing
 from zentf_launch.runtime.selection.controller import Controller
 from zentf_launch.runtime.state import runtime
 from zentf_launch.runtime.targets.function import FunctionTarget
@@ -45,7 +45,7 @@ def _is_safe(op, shapes):
 
 
 class _Unbuilt:
-    def plan(self, graph, request):
+    def offer(self, graph, terms):
         return Refusal()
 
 
@@ -62,15 +62,15 @@ def _faults(engine, op, function, operands):
         trial = Trial(_Unbuilt(), function, (), specs)
     except (ValueError, TypeError):  # The case itself needs known sizes.
         return
-    captures, outcome = trial.concrete.captured_inputs, Outcome(op)
+    captures, outcome = trial.concrete.captured_inputs, Standing(op)
     own = [(engine.name, FP32)]
     lineup = Lineup(own) if engine.name == "tensorflow" else Lineup([], own)
     target = FunctionTarget(trial.traced, lineup, runtime.config, outcome)
     controller = Controller(target, [BALLAST, *inputs(usual, 0), *captures])
     others = [each for each in _other_shapes(operands) if _is_safe(op, each)]
-    plan = engine.plan(trial.traced.graph(), Request())
+    offer = engine.offer(trial.traced.graph(), Terms())
     # An engine that compiles for each size is verified at each anyway, and takes long over it.
-    if not getattr(plan, "takes_open_sizes", True):
+    if not getattr(offer, "takes_open_sizes", True):
         others = others[3::11][:1]
     for shapes, seed in itertools.product([usual, *others], (0, 9)):
         args = [BALLAST, *inputs(shapes, seed), *captures]

@@ -46,9 +46,9 @@ def _on_the_runtime(program):
     log, original, paths = sys.modules[f"{runtime}.events"].log, dispatch.run, collections.Counter()
 
     def counted(*args):
-        entry, outputs = original(*args)
-        paths[entry.variant.engine] += 1
-        return entry, outputs
+        runner, outputs = original(*args)
+        paths[runner.recipe.engine] += 1
+        return runner, outputs
 
     # The log holds each text once, so a failure that comes again would go unseen.
     dispatch.run = counted

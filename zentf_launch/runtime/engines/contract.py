@@ -10,7 +10,7 @@ from ..process.memory import Memory
 
 
 class Refusal(Exception):
-    """Why an engine must not take a graph. `plan` returns one, and `build` raises one."""
+    """Why an engine must not take a graph. `offer` returns one, and `build` raises one."""
 
     # Whether another try could end otherwise.
     may_pass = False
@@ -39,8 +39,8 @@ class Sharing(NamedTuple):
 ALONE = Sharing()
 
 
-class Request(NamedTuple):
-    """What an engine is asked to plan for."""
+class Terms(NamedTuple):
+    """What an engine is asked to make an offer on."""
 
     precision: Precision = FP32
     # The arguments whose present values a build may hold: variables whose writes will be seen.
@@ -49,7 +49,7 @@ class Request(NamedTuple):
     saturation: float = 0.0
 
 
-class Plan(NamedTuple):
+class Offer(NamedTuple):
     """An engine's offer to build a function: what the build assumes, costs and should gain."""
 
     engine: str
@@ -77,7 +77,7 @@ class Plan(NamedTuple):
     # The user asked for it: it is verified, but neither waits nor races.
     is_forced: bool = False
     # A trace of eager code, which is made on the program's own thread, in one of its calls.
-    is_capture: bool = False
+    is_trace: bool = False
     # Whether it could also be built with streams, or for merged calls. The policy sets `sharing`.
     takes_streams: bool = False
     takes_merged_calls: bool = False
@@ -98,10 +98,10 @@ class Engine(Protocol):
 
     def __init__(self, config: Config) -> None: ...
 
-    def plan(self, graph: Graph, request: Request) -> Plan | Refusal:
+    def offer(self, graph: Graph, terms: Terms) -> Offer | Refusal:
         """Changes nothing."""
 
-    def build(self, graph: Graph, plan: Plan, args: Sequence[Any]) -> Executable:
+    def build(self, graph: Graph, offer: Offer, args: Sequence[Any]) -> Executable:
         """May edit the graph, and write the variables in `args` that the graph writes."""
 
 

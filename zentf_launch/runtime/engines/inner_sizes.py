@@ -5,32 +5,23 @@ the function's own arguments keep theirs. The body then runs only sizes that hav
 """
 
 import contextlib
-import threading
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 from ..compat import core
 from ..graph import analysis
 from ..graph.split import Split
-
-
-class _Verifying(threading.local):
-    """The sizes that bodies have met in the verification that this thread is running."""
-
-    seen: list[tuple[set[Hashable], Hashable]] | None = None
-
-
-_verifying = _Verifying()
+from ..state import here
 
 
 @contextlib.contextmanager
 def admitted_on_success() -> Iterator[None]:
     """Bodies take any size inside. If no exception leaves, they take those sizes from then on."""
-    seen = _verifying.seen = []
+    seen = here.sizes_met = []
     try:
         yield
     finally:
-        _verifying.seen = None
+        here.sizes_met = None
     for admitted, key in seen:
         admitted.add(key)
 
@@ -46,8 +37,8 @@ class InnerSizes:
             *[core.shape_of(args[at]) for at in self._shaped],
             *[core.array_of(args[at]).tobytes() for at in self._valued],
         )
-        if _verifying.seen is not None:
-            _verifying.seen.append((self._admitted, key))
+        if here.sizes_met is not None:
+            here.sizes_met.append((self._admitted, key))
             return True
         return key in self._admitted
 

@@ -12,16 +12,16 @@ from ..graph.editable import Graph
 from ..graph.emit import Registered
 from ..graph.rewriting import Rewriter
 from . import inner_sizes
-from .contract import Executable, Plan, Refusal, Request
+from .contract import Executable, Offer, Refusal, Terms
 
 
-class Surroundings:
+class OuterParts:
     """The parts of a function that TensorFlow runs before and after an engine's body."""
 
-    def __init__(self, cut: split.Split, plan: Plan, args: Sequence[Any], config: Config) -> None:
+    def __init__(self, cut: split.Split, offer: Offer, args: Sequence[Any], config: Config) -> None:
         def in_tensorflow(part: Graph) -> Registered:
             part = part.copy().freezing(())
-            Rewriter(config, with_plugin=False, bf16=plan.precision.is_bf16).rewrite(part)
+            Rewriter(config, with_plugin=False, bf16=offer.precision.is_bf16).rewrite(part)
             return Registered(part, bypass_plugin=config.plugin_active)
 
         if split.cannot_cross(cut):
@@ -33,7 +33,7 @@ class Surroundings:
         # Once the prologue has had its effects, it is too late to hand over the whole call.
         has_effects = cut.prologue and not effects.is_pure(cut.prologue.graph.op_types())
         self._spare = in_tensorflow(self.body) if has_effects else None
-        self._guard = inner_sizes.guard_for(cut, len(args)) if plan.takes_open_sizes else None
+        self._guard = inner_sizes.guard_for(cut, len(args)) if offer.takes_open_sizes else None
         self.first_inputs = self.inputs(args)
 
     def inputs(self, args: Sequence[Any]) -> list[Any]:
@@ -69,27 +69,27 @@ class PartialEngine(ABC):
         """The nodes that it would run. Raises `Refusal`."""
 
     @abstractmethod
-    def offer(self, graph: Graph, request: Request) -> Plan:
+    def estimate(self, graph: Graph, terms: Terms) -> Offer:
         """`graph.frozen` is what the body would hold."""
 
     @abstractmethod
-    def build_body(self, body: Graph, plan: Plan, args: Sequence[Any]) -> Executable: ...
+    def build_body(self, body: Graph, offer: Offer, args: Sequence[Any]) -> Executable: ...
 
-    def plan(self, graph: Graph, request: Request) -> Plan | Refusal:
-        graph = graph.freezing(request.freezable if self.freezes else ())
+    def offer(self, graph: Graph, terms: Terms) -> Offer | Refusal:
+        graph = graph.freezing(terms.freezable if self.freezes else ())
         try:
-            body = self.body(graph, request.precision)
+            body = self.body(graph, terms.precision)
         except Refusal as refusal:
             return refusal
-        return self.offer(graph.freezing(graph.frozen & graph.ancestors(body)), request)
+        return self.estimate(graph.freezing(graph.frozen & graph.ancestors(body)), terms)
 
-    def surroundings(self, graph: Graph, plan: Plan, args: Sequence[Any]) -> Surroundings:
-        cut = split.split(graph, self.body(graph, plan.precision, args))
-        return Surroundings(cut, plan, args, self._config)
+    def outer_parts(self, graph: Graph, offer: Offer, args: Sequence[Any]) -> OuterParts:
+        cut = split.split(graph, self.body(graph, offer.precision, args))
+        return OuterParts(cut, offer, args, self._config)
 
-    def build(self, graph: Graph, plan: Plan, args: Sequence[Any]) -> Executable:
-        parts = self.surroundings(graph, plan, args)
-        return parts.around(self.build_body(parts.body, plan, parts.first_inputs))
+    def build(self, graph: Graph, offer: Offer, args: Sequence[Any]) -> Executable:
+        parts = self.outer_parts(graph, offer, args)
+        return parts.around(self.build_body(parts.body, offer, parts.first_inputs))
 
 
 def main_obstacle(graph: Graph, obstacles: Mapping[str, str]) -> str:

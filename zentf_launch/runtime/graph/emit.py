@@ -71,7 +71,7 @@ def _options(executor_type: str | None, config: bytes, bypass_plugin: bool, is_e
     return core.context.FunctionCallOptions(executor_type=executor_type, config_proto=proto)
 
 
-class Call:
+class NamedFunction:
     """Runs a function of TensorFlow's library, by name."""
 
     def __init__(self, name: bytes, outputs: int, *, bypass_plugin: bool) -> None:
@@ -93,7 +93,7 @@ class Call:
             context.function_call_options = usual
 
 
-class Registered(Call):
+class Registered(NamedFunction):
     """A graph that is in TensorFlow's library for as long as this object lives."""
 
     def __init__(self, graph: Graph, *, bypass_plugin: bool = False, xla: bool = False) -> None:

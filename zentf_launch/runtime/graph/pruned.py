@@ -94,7 +94,7 @@ class Pruned:
         for variable, reader in zip(self._variables, self.readers, strict=True):
             handle = node = graph.nodes[variable.name]
             if variable.type == "VariableV2":
-                # A plan names its variables, so each copy of the graph must name them alike.
+                # An offer names its variables, so each copy of the graph must name them alike.
                 handle = Node(tf.compat.v1.NodeDef(name=f"{node.name}/zentf_handle"), [])
                 graph.nodes[handle.name], dtype = handle, reader.dtype.base_dtype
                 graph.become(node, "ReadVariableOp", [(handle.name, 0)], dtype=dtype)

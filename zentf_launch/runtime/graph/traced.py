@@ -11,7 +11,7 @@ from ..compat import core
 from . import effects
 from .editable import Graph, must_compile
 from .effects import Access
-from .emit import Call, Registered
+from .emit import NamedFunction, Registered
 from .fingerprint import fingerprint
 
 
@@ -49,7 +49,9 @@ class Traced:
         reference = weakref.ref(function)
         return cls(
             definition.signature.name,
-            Call(function.name, len(definition.signature.output_arg), bypass_plugin=bypass_plugin),
+            NamedFunction(
+                function.name, len(definition.signature.output_arg), bypass_plugin=bypass_plugin
+            ),
             ops,
             sum(len(each.node_def) for each in definitions),
             [tf.TensorSpec(x.shape, x.dtype) for x in inputs],

@@ -1,7 +1,6 @@
 """Gives the hot runs of a v1 Session that only read, such as inference, to the engines."""
 
 import functools
-import threading
 import weakref
 from collections.abc import Callable, Sequence
 from time import perf_counter
@@ -16,7 +15,6 @@ from ..config import Config
 from ..graph import analysis
 from ..graph.pruned import Pruned
 from ..process.interrupts import contained
-from ..reporting import usage
 from ..selection import policy
 from ..selection.verdicts import Tally
 from ..state import here, runtime
@@ -24,15 +22,6 @@ from ..targets.session import SessionRun, Writes, as_tensorflow_2
 from ..targets.stages import cpu_only
 
 _MOST_KINDS = 64
-
-
-class _Here(threading.local):
-    """Whether the run that this thread is in is known to write nothing."""
-
-    only_reads = False
-
-
-_here = _Here()
 
 
 class _Kind:
@@ -60,10 +49,10 @@ def _runs_of(session: Any) -> _Runs:
 
 def _reading(run: Callable[..., Any], *args: Any) -> Any:
     try:
-        _here.only_reads = True
+        here.session_only_reads = True
         return run(*args)
     finally:
-        _here.only_reads = False
+        here.session_only_reads = False
 
 
 def _is_local(session: Any) -> bool:
@@ -110,8 +99,8 @@ def _dispatching(original: Callable[..., Any]) -> Callable[..., Any]:
             with contained("Session.run", "runs unchanged"):
                 _classify(kind, session, Pruned([x.deref() for x in feeds], fetches), original)
         if kind.engines:
-            if site := usage.running.site:
-                site.attach(kind.engines.outcome)
+            if site := here.site:
+                site.attach(kind.engines.standing)
             return kind.engines(list(feeds.values()))
         start = perf_counter()
         results = (
@@ -127,7 +116,7 @@ def _dispatching(original: Callable[..., Any]) -> Callable[..., Any]:
 def _noting(session_of: Callable[[Any], Any], original: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(original)
     def run(self: Any, *args: Any, **kwargs: Any) -> Any:
-        if _here.only_reads:
+        if here.session_only_reads:
             return original(self, *args, **kwargs)
         with _runs_of(session_of(self)).writes.noted():
             return original(self, *args, **kwargs)

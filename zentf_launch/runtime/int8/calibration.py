@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from ..engines import inner_sizes
 from ..engines.contract import Executable, Postponed, Quantiser
-from ..engines.partial import Surroundings
+from ..engines.partial import OuterParts
 from ..selection.verify import Wrong
 from ..state import runtime
 from .accuracy import Accuracy, FarOff
@@ -35,7 +35,7 @@ class Calibration(NamedTuple):
     comparisons: list[Any]
 
 
-def built(parts: Surroundings, quantiser: Quantiser, calibration: Calibration) -> Executable:
+def built(parts: OuterParts, quantiser: Quantiser, calibration: Calibration) -> Executable:
     body = quantiser.build(calibration.scales, calibration.in_fp32)
     return parts.around(within(calibration.bounds, body, parts.body.name))
 
@@ -69,7 +69,7 @@ def _choices(errors: dict[range, float], work: list[float], limit: float) -> Ite
 
 def _compared(build: Executable, answers: Answers, accuracy: Accuracy, tolerance: float) -> float:
     for call, wanted in answers:
-        runtime.worker.stop_if_ending()
+        runtime.build_thread.stop_if_ending()
         with inner_sizes.admitted_on_success():
             try:
                 if (found := build(call)) is not None:
@@ -82,7 +82,7 @@ def _compared(build: Executable, answers: Answers, accuracy: Accuracy, tolerance
 
 
 def calibrated(
-    parts: Surroundings,
+    parts: OuterParts,
     quantiser: Quantiser,
     calls: Calls,
     reference: Executable,

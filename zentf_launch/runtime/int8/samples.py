@@ -52,7 +52,7 @@ class Samples:
         self._calls: dict[Hashable, _Call] = {}
         self._seen = self._due = self._taken = self._rows = 0
 
-    def offer(self, args: Sequence[Any]) -> None:
+    def consider(self, args: Sequence[Any]) -> None:
         self._seen += 1
         if self._seen >= self._due:
             self._due = self._seen + self._seen // (2 * _MOST_CALLS)

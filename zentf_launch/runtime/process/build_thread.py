@@ -56,7 +56,7 @@ def _dies_of_ctrl_c() -> bool:
     return getattr(sys, "last_type", None) is KeyboardInterrupt and not is_interactive
 
 
-class Worker:
+class BuildThread:
     """The build thread."""
 
     def __init__(self) -> None:

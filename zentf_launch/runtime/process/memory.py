@@ -49,7 +49,7 @@ def room_in(usage: Any, taken: Memory) -> Room:
     return Room(Memory(*spare), Memory(*free), usage.resident or math.inf)
 
 
-class Budget:
+class MemoryAccount:
     """Counts the memory of the builds that are alive, and of the engines that have been loaded."""
 
     def __init__(self) -> None:

@@ -12,7 +12,7 @@ from ..config import Config
 from ..events import NOT_INSTALLED, log
 from .program import busiest_eager_line, program
 from .report import Report, Row
-from .usage import Outcome, Site, sites
+from .usage import Site, Standing, sites
 
 _MOST_ROWS, _MOST_NAMES = 40, 3
 _HOT_SECONDS, _HOT_SECONDS_OF_ONE_CALL = 0.02, 0.5
@@ -20,32 +20,32 @@ _SECONDS_WORTH_A_HINT = 1.0
 _MANY_TRACES = 8
 
 
-def _main_outcome(site: Site) -> Outcome:
-    return max(site.outcomes, key=lambda each: each.seconds, default=Outcome())
+def _main_standing(site: Site) -> Standing:
+    return max(site.standings, key=lambda each: each.seconds, default=Standing())
 
 
-def _has_left_tensorflow(outcome: Outcome) -> bool:
-    return any(row.name == outcome.engine for row in ENGINES)
+def _has_left_tensorflow(standing: Standing) -> bool:
+    return any(row.name == standing.engine for row in ENGINES)
 
 
-def _notes(outcome: Outcome, *kinds: str) -> list[str]:
-    return [text for text, kind in list(outcome.notes.items()) if kind in kinds]
+def _notes(standing: Standing, *kinds: str) -> list[str]:
+    return [text for text, kind in list(standing.notes.items()) if kind in kinds]
 
 
-def _reason(site: Site, outcome: Outcome) -> str:
-    if _has_left_tensorflow(outcome) or site.reason:
-        return site.reason or "".join(_notes(outcome, "kept")[-1:])
-    notes = _notes(outcome, "refused", "wrong", "kept", "lost", "expired", "failed")
+def _reason(site: Site, standing: Standing) -> str:
+    if _has_left_tensorflow(standing) or site.reason:
+        return site.reason or "".join(_notes(standing, "kept")[-1:])
+    notes = _notes(standing, "refused", "wrong", "kept", "lost", "expired", "failed")
     if any(
-        text.startswith(f"{row.name} ") for text in _notes(outcome, "kept")[-1:] for row in ENGINES
+        text.startswith(f"{row.name} ") for text in _notes(standing, "kept")[-1:] for row in ENGINES
     ):
         notes.append("TensorFlow ran the latest calls")
     return "; ".join(notes) or "it has not run for long enough to pay for a build on another engine"
 
 
-def _about_int8(outcome: Outcome, found: dict[str, Any] | None) -> Iterator[str]:
-    if outcome.precision != "int8" and _has_left_tensorflow(outcome):
-        notes = _notes(outcome, "refused", "wrong", "lost", "expired", "info")
+def _about_int8(standing: Standing, found: dict[str, Any] | None) -> Iterator[str]:
+    if standing.precision != "int8" and _has_left_tensorflow(standing):
+        notes = _notes(standing, "refused", "wrong", "lost", "expired", "info")
         yield from (text for text in notes if " in int8" in text)
     if found:
         yield f"int8's error was {found['error']:.3f} in {found['calls_compared']} calls compared"
@@ -57,20 +57,20 @@ def _about_int8(outcome: Outcome, found: dict[str, Any] | None) -> Iterator[str]
 
 
 def _row(site: Site) -> Row:
-    outcome, gain = _main_outcome(site), site.speed_up()
-    int8 = outcome.int8() if outcome.int8 else None
-    reasons = [_reason(site, outcome), *_about_int8(outcome, int8)]
+    standing, gain = _main_standing(site), site.speed_up()
+    int8 = standing.int8() if standing.int8 else None
+    reasons = [_reason(site, standing), *_about_int8(standing, int8)]
     return Row(
         site.name,
         site.where,
         site.kind,
         site.count,
         round(site.seconds, 4),
-        outcome.engine,
-        outcome.precision,
+        standing.engine,
+        standing.precision,
         gain and round(gain, 2),
         "; ".join(filter(None, reasons)),
-        site.cached or any(each.cached for each in site.outcomes),
+        site.cached or any(each.cached for each in site.standings),
         int8,
         site.line.package if site.line else None,
         {"calls": site.audits, "largest_error": site.largest_error if site.audits else None},
@@ -78,7 +78,7 @@ def _row(site: Site) -> Row:
 
 
 def _advice(site: Site, config: Config) -> Iterator[str]:
-    outcome = _main_outcome(site)
+    standing = _main_standing(site)
     if site.traces >= _MANY_TRACES and site.seconds_tracing >= _SECONDS_WORTH_A_HINT:
         yield (
             f"was traced {site.traces} times, for {site.seconds_tracing:.1f} s: retracing stops if "
@@ -93,20 +93,20 @@ def _advice(site: Site, config: Config) -> Iterator[str]:
             f"waited {site.seconds_waiting:.1f} s of {site.seconds:.1f} s for its input: "
             "add cache(), prefetch() or num_parallel_calls to the dataset"
         )
-    if outcome.seconds < _SECONDS_WORTH_A_HINT:
+    if standing.seconds < _SECONDS_WORTH_A_HINT:
         return
-    if config.fast_bf16 and not (config.amp or config.int8_tolerance) and outcome.mostly_matmuls:
+    if config.fast_bf16 and not (config.amp or config.int8_tolerance) and standing.mostly_matmuls:
         yield "is mostly matmuls, and this CPU has bf16: try --amp, at lower precision"
-    if not _has_left_tensorflow(outcome):
+    if not _has_left_tensorflow(standing):
         # An op whose only line is the call itself was made by a library, not by the user.
-        located = (text for text in _notes(outcome, "refused") if re.search(r":\d+\)$", text))
+        located = (text for text in _notes(standing, "refused") if re.search(r":\d+\)$", text))
         for note in [text for text in located if not text.endswith(f"({site.where})")][:1]:
             yield f"is {note}; replace that op, or move it out of the function"
 
 
 def _general_hints(config: Config, hot: list[Site]) -> Iterator[str]:
-    outcomes = [each for each in map(_main_outcome, hot) if each.seconds >= _SECONDS_WORTH_A_HINT]
-    refusals = {text for each in outcomes for text in _notes(each, "refused")}
+    standings = [each for each in map(_main_standing, hot) if each.seconds >= _SECONDS_WORTH_A_HINT]
+    refusals = {text for each in standings for text in _notes(each, "refused")}
     for row in ENGINES:
         if row.package and f"not on {row.name}: {NOT_INSTALLED}" in refusals:
             command = shlex.join([sys.executable, "-m", "pip", "install", row.package])

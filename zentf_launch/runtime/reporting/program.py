@@ -8,7 +8,7 @@ from ...bootstrap import collector
 from ..process.ownership import Line
 from ..state import runtime
 from .gauge import Gauge
-from .report import Program
+from .report import Totals
 from .sampler import PARTS, Sampler
 from .usage import Site, sites
 
@@ -68,7 +68,7 @@ def _speed_up(seconds: float, covered: float, all_covered: float) -> float:
     return plain / max(seconds - sum(x for _, x in parts), 0.1 * seconds)
 
 
-def program() -> Program:
+def program() -> Totals:
     seconds = perf_counter() - _Process.began
     all_covered = sum(site.seconds_outermost for site in list(sites.values()))
     covered, rest = min(all_covered, seconds), None
@@ -78,4 +78,4 @@ def program() -> Program:
     speed_up = round(_speed_up(seconds, covered, all_covered), 2) if Site.measuring else None
     line, spent = busiest_eager_line()
     eager = line and {"where": line.where, "package": line.package, "seconds": round(spent, 2)}
-    return Program(round(seconds, 4), round(covered, 4), speed_up, rest, eager)
+    return Totals(round(seconds, 4), round(covered, 4), speed_up, rest, eager)

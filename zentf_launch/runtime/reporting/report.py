@@ -44,7 +44,7 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Program:
+class Totals:
     """The whole process. `rest` divides the time that no row covers."""
 
     seconds: float = 0.0
@@ -79,7 +79,7 @@ class Report:
 
     calls: list[Row] = field(default_factory=list)
     hints: list[str] = field(default_factory=list)
-    program: Program = field(default_factory=Program)
+    program: Totals = field(default_factory=Totals)
 
     def as_dict(self) -> dict[str, Any]:
         """What --report writes."""

@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from ..state import here, runtime
 from .gauge import Gauge
-from .usage import Site, may_sample, running
+from .usage import Site, may_sample
 
 gauge = Gauge()
 
@@ -28,16 +28,16 @@ _step = _Step()
 
 
 def _resume() -> None:
-    here.plain, running.is_taped, _step.began = _step.is_plain, True, perf_counter()
+    here.plain, here.is_taped, _step.began = _step.is_plain, True, perf_counter()
 
 
 def _pause() -> None:
     _step.seconds += perf_counter() - _step.began
-    here.plain = running.is_taped = False
+    here.plain = here.is_taped = False
 
 
 def _is_timed() -> bool:
-    return Site.measuring and runtime.is_on and not running.site and tf.executing_eagerly()
+    return Site.measuring and runtime.is_on and not here.site and tf.executing_eagerly()
 
 
 def entering(enter: Callable[[Any], Any]) -> Callable[[Any], Any]:
@@ -46,7 +46,7 @@ def entering(enter: Callable[[Any], Any]) -> Callable[[Any], Any]:
         result = enter(tape)
         if _step.tapes:
             _step.tapes += 1
-        elif _is_timed() and not running.is_taped:
+        elif _is_timed() and not here.is_taped:
             if _step.line:
                 gauge.add(_step.line, _step.seconds, _step.is_plain)
             caller = sys._getframe(1)
@@ -72,7 +72,7 @@ def leaving(leave: Callable[..., Any]) -> Callable[..., Any]:
 def differentiating(gradient: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(gradient)
     def timed(*args: Any, **kwargs: Any) -> Any:
-        if not (_step.line and _is_timed()) or running.is_taped:
+        if not (_step.line and _is_timed()) or here.is_taped:
             return gradient(*args, **kwargs)
         _resume()
         try:

@@ -1,6 +1,5 @@
 """What each function, model, predict and fit has cost, for the report."""
 
-import threading
 from collections.abc import Callable, Hashable
 from time import perf_counter
 from typing import Any, TypeVar
@@ -12,12 +11,12 @@ from ..state import here, runtime
 from .gauge import Gauge
 
 Result = TypeVar("Result")
-_MOST_NOTES, _MOST_OUTCOMES, _MOST_SITES = 12, 16, 500
+_MOST_NOTES, _MOST_STANDINGS, _MOST_SITES = 12, 16, 500
 # The engine that a row names is the one that has answered most of about this many last calls.
 _RECENT_CALLS = 8
 
 
-class Outcome:
+class Standing:
     """What became of one traced function: who answers its calls, and what was noted on the way."""
 
     def __init__(self, subject: str = "") -> None:
@@ -29,20 +28,20 @@ class Outcome:
         self.cached = False
         # Gives what is known so far of the int8 build that was last kept.
         self.int8: Callable[[], dict[str, Any]] | None = None
-        self._variant, self._lead, self._gain = None, 0, (0.0, 0.0, 1.0)
+        self._recipe, self._lead, self._gain = None, 0, (0.0, 0.0, 1.0)
 
-    def add(self, entry: Any, seconds: float) -> None:
-        """`entry` is the one that gave the answer."""
+    def add(self, runner: Any, seconds: float) -> None:
+        """`runner` is the one that gave the answer."""
         self.seconds += seconds
-        if (variant := entry.variant) is self._variant:
+        if (recipe := runner.recipe) is self._recipe:
             self._lead += self._lead < _RECENT_CALLS
         elif self._lead > 0:
             self._lead -= 1
         else:
-            self._variant = variant
+            self._recipe = recipe
             self.engine, self.precision = (
-                variant.engine.split()[0],
-                variant.precision.name.split()[0],
+                recipe.engine.split()[0],
+                recipe.precision.name.split()[0],
             )
 
     def start_afresh(self, speed_up: float | None = None) -> None:
@@ -59,22 +58,9 @@ class Outcome:
             self.notes[text] = kind
 
 
-class _Running(threading.local):
-    """The row that the calling thread's time counts towards."""
-
-    site: "Site | None" = None
-    # The row around it that is inside no other, such as the fit around a validation.
-    outermost: "Site | None" = None
-    # Whether that time counts towards a tape's step too.
-    is_taped = False
-
-
-running = _Running()
-
-
 def may_sample() -> bool:
     """Plain calls come by the clock and round in their own way. A build would slow them down."""
-    return not (core.is_deterministic() or runtime.worker.busy)
+    return not (core.is_deterministic() or runtime.build_thread.busy)
 
 
 class Site:
@@ -93,7 +79,7 @@ class Site:
         self.seconds_spared = 0.0
         self.traces, self.cached = 0, False
         self.audits, self.largest_error = 0, 0.0
-        self.outcomes: list[Outcome] = []
+        self.standings: list[Standing] = []
         # Why its Python is not traced, and the step that would change that.
         self.reason = self.advice = ""
         # False where a plain call would draw from another random stream.
@@ -105,10 +91,10 @@ class Site:
         # The first step of a call may be that of a new model, and so include its trace.
         self._is_past_first_step = False
 
-    def attach(self, outcome: Outcome) -> None:
-        if outcome not in self.outcomes:
-            longest = sorted(self.outcomes, key=lambda each: -each.seconds)
-            self.outcomes = [*longest[:_MOST_OUTCOMES], outcome]
+    def attach(self, standing: Standing) -> None:
+        if standing not in self.standings:
+            longest = sorted(self.standings, key=lambda each: -each.seconds)
+            self.standings = [*longest[:_MOST_STANDINGS], standing]
 
     @property
     def where(self) -> str | None:
@@ -119,21 +105,21 @@ class Site:
 
     def run(self, call: Callable[..., Result], *args: Any, shapes: Hashable = None) -> Result:
         """Only calls with equal `shapes` are compared, and none without."""
-        outer, was_plain = running.site, here.plain
+        outer, was_plain = here.site, here.plain
         gauged = shapes is not None and self.count and self.comparable and not self.has_steps
         plain = here.plain = was_plain or bool(gauged and self._wants_plain())
-        running.outermost = running.outermost if outer else self
-        running.site, self._is_past_first_step, start = self, False, perf_counter()
+        here.outermost_site = here.outermost_site if outer else self
+        here.site, self._is_past_first_step, start = self, False, perf_counter()
         try:
             result = call(*args)
         finally:
             seconds = perf_counter() - start
-            running.site, here.plain, self._step = outer, was_plain, None
+            here.site, here.plain, self._step = outer, was_plain, None
             self.count += 1
             self.seconds += seconds
             if outer is None:
                 self.seconds_outermost += seconds
-                self.seconds_alone += 0 if running.is_taped else seconds
+                self.seconds_alone += 0 if here.is_taped else seconds
         if self.count.bit_count() == 1:
             # The first call is often a warm-up, on a line of its own.
             self.line = calling_line()
@@ -164,7 +150,7 @@ class Site:
         """Where no plain call was timed, the races still show what the engines saved."""
         if self.gauge.has_plain_calls():
             return self.gauge.seconds_saved() + self.seconds_spared
-        return sum(each.seconds_saved() for each in self.outcomes)
+        return sum(each.seconds_saved() for each in self.standings)
 
     def speed_up(self) -> float | None:
         """What was not compared, such as the first call, counts on both sides."""
@@ -194,5 +180,5 @@ def waiting(read: Callable[..., Result], *args: Any) -> Result:
     try:
         return read(*args)
     finally:
-        if running.site:
-            running.site.seconds_waiting += perf_counter() - start
+        if here.site:
+            here.site.seconds_waiting += perf_counter() - start

@@ -12,10 +12,9 @@ from typing import Any, NamedTuple
 from ..compat import core
 from ..events import log
 from ..process.interrupts import contained
-from ..reporting import usage
-from ..state import runtime
+from ..state import here, runtime
 from . import policy
-from .dispatch import Entry, Mismatch
+from .dispatch import Mismatch, Runner
 from .verdicts import History
 from .verify import Wrong
 
@@ -50,12 +49,12 @@ def may_audit() -> bool:
 
 def count(error: float) -> None:
     """For the row of the report that is running."""
-    if site := usage.running.site:
+    if site := here.site:
         site.audits, site.largest_error = site.audits + 1, max(site.largest_error, error)
 
 
 def warn(name: str, replacement: str, wrong: Wrong, outcome: str) -> None:
-    line = usage.running.site.line if usage.running.site else None
+    line = here.site.line if here.site else None
     subject = f"{name} at {line.where}" if line else name
     text = f"{replacement} failed an audit, as {wrong}. {outcome}; earlier answers may be off too"
     log.add("mismatched", subject, text)
@@ -64,15 +63,15 @@ def warn(name: str, replacement: str, wrong: Wrong, outcome: str) -> None:
 class Auditor:
     """Decides which of one target's calls are audited, and acts on what they show.
 
-    `audit` is the target's. `on_failure` is called once an entry has been found wrong.
+    `audit` is the target's. `on_failure` is called once a runner has been found wrong.
     """
 
     def __init__(
         self,
         name: str,
-        audit: Callable[[Entry, Any], Audit | None],
+        audit: Callable[[Runner, Any], Audit | None],
         history: History,
-        on_failure: Callable[[Entry], None],
+        on_failure: Callable[[Runner], None],
         clock: Callable[[], float] = perf_counter,
     ) -> None:
         self._name, self._audit, self._history = name, audit, history
@@ -81,60 +80,60 @@ class Auditor:
         self.remembered_seconds = 0.0
         self._has_run_reference = False
 
-    def _reference_seconds(self, entry: Entry) -> float:
+    def _reference_seconds(self, runner: Runner) -> float:
         unaided = self._history.unaided
         if unaided.calls > 1:
             return unaided.seconds / (unaided.calls - 1)
-        return self.remembered_seconds or entry.seconds / entry.calls
+        return self.remembered_seconds or runner.seconds / runner.calls
 
-    def _is_due(self, entry: Entry, call: Any) -> bool:
-        """Also sets when the entry is looked at next."""
-        state, reference_seconds = entry.audits, self._reference_seconds(entry)
+    def _is_due(self, runner: Runner, call: Any) -> bool:
+        """Also sets when the runner is looked at next."""
+        state, reference_seconds = runner.audits, self._reference_seconds(runner)
         # TensorFlow sets a graph up at its first call, and a default build has spared it that.
-        is_set_up = entry.is_kept or self._has_run_reference
+        is_set_up = runner.is_kept or self._has_run_reference
         set_up = 0 if is_set_up else self._history.first_seconds
         cost = state.cost or policy.audit_cost(reference_seconds, set_up)
-        is_early = entry.calls >= state.at_call
+        is_early = runner.calls >= state.at_call
         if is_early:
-            state.at_call = policy.next_early_audit(entry.calls)
+            state.at_call = policy.next_early_audit(runner.calls)
         state.at_seconds = state.since + policy.run_time_between_audits(cost)
         pays = policy.early_audit_pays(
-            entry.calls, runtime.config.patience * cost, reference_seconds
+            runner.calls, runtime.config.patience * cost, reference_seconds
         )
         return (
-            entry.seconds >= state.at_seconds
+            runner.seconds >= state.at_seconds
             or state.doubt > 0
             or (is_early and pays)
-            or bool(entry.wants_audit and entry.wants_audit(call))
+            or bool(runner.wants_audit and runner.wants_audit(call))
         )
 
-    def __call__(self, entry: Entry, call: Any) -> Any:
+    def __call__(self, runner: Runner, call: Any) -> Any:
         """The reference's answer, or None if this call is not audited after all."""
-        state = entry.audits
+        state = runner.audits
         if not may_audit():
             state.at_call = state.at_seconds = math.inf
             return None
-        if not self._is_due(entry, call):
+        if not self._is_due(runner, call):
             return None
         start = self._clock()
-        runtime.worker.note_other_work()
-        audit = self._audit(entry, call)
-        state.since, self._has_run_reference = entry.seconds, True
+        runtime.build_thread.note_other_work()
+        audit = self._audit(runner, call)
+        state.since, self._has_run_reference = runner.seconds, True
         if audit:
             state.cost = self._clock() - start
-            self._judge(entry, audit)
-        wait = policy.run_time_between_audits(state.cost or self._reference_seconds(entry))
+            self._judge(runner, audit)
+        wait = policy.run_time_between_audits(state.cost or self._reference_seconds(runner))
         state.at_seconds = state.since + (0 if state.doubt > 0 and audit else wait)
         return audit and audit.outputs
 
-    def _judge(self, entry: Entry, audit: Audit) -> None:
-        state, wrong = entry.audits, audit.wrong
+    def _judge(self, runner: Runner, audit: Audit) -> None:
+        state, wrong = runner.audits, audit.wrong
         if audit.error is not None:
             count(audit.error)
         state.doubt = policy.doubt_after(state.doubt, wrong.is_slight if wrong else None)
-        if wrong and state.doubt > entry.variant.precision.samples and not entry.failure:
-            entry.failure = Mismatch(str(wrong), is_final=not entry.variant.precision.is_int8)
-            engine = "its trace" if entry.variant.engine == policy.TRACE else None
-            outcome = "It is dropped" if entry.failure.is_final else "It is calibrated again"
-            warn(self._name, engine or f"its build on {entry.variant}", wrong, outcome)
-            self._on_failure(entry)
+        if wrong and state.doubt > runner.recipe.precision.samples and not runner.failure:
+            runner.failure = Mismatch(str(wrong), is_final=not runner.recipe.precision.is_int8)
+            engine = "its trace" if runner.recipe.engine == policy.TRACE else None
+            outcome = "It is dropped" if runner.failure.is_final else "It is calibrated again"
+            warn(self._name, engine or f"its build on {runner.recipe}", wrong, outcome)
+            self._on_failure(runner)

@@ -1,4 +1,4 @@
-"""One variant on its way from a plan to a verdict."""
+"""One recipe on its way from an offer to a verdict."""
 
 from collections.abc import Sequence
 from time import perf_counter
@@ -13,7 +13,7 @@ from ..events import brief
 from ..process.build_thread import Job
 from ..state import runtime
 from . import policy
-from .dispatch import Entry
+from .dispatch import Runner
 from .policy import Build
 from .race import Race
 from .target import Sample, Target
@@ -24,7 +24,7 @@ from .verify import Wrong
 class Attempt(NamedTuple):
     """What a job returns: the build, and what one verification made of it and of the default."""
 
-    entry: Entry | None
+    runner: Runner | None
     build_seconds: float
     is_verified: bool
     error: Exception | None
@@ -33,7 +33,7 @@ class Attempt(NamedTuple):
 
 
 def attempt(
-    target: Target, build: Build, entry: Entry | None, default: Entry | None, sample: Sample
+    target: Target, build: Build, runner: Runner | None, default: Runner | None, sample: Sample
 ) -> Attempt:
     """Changes nothing of the controller's, so it can run on the build thread."""
     default_error: Wrong | bool | None = None
@@ -43,13 +43,13 @@ def attempt(
     except Wrong as wrong:
         default_error = wrong
     try:
-        runtime.worker.stop_if_ending()
-        entry = entry or target.build(build.plan, build.variant, sample)
-        runtime.worker.stop_if_ending()
-        is_verified = target.verify(entry, sample)
+        runtime.build_thread.stop_if_ending()
+        runner = runner or target.build(build.offer, build.recipe, sample)
+        runtime.build_thread.stop_if_ending()
+        is_verified = target.verify(runner, sample)
     except Exception as error:
-        return Attempt(entry, perf_counter() - start, False, error, default_error)
-    return Attempt(entry, perf_counter() - start, is_verified, None, default_error)
+        return Attempt(runner, perf_counter() - start, False, error, default_error)
+    return Attempt(runner, perf_counter() - start, is_verified, None, default_error)
 
 
 def finding_of(error: Exception) -> tuple[Outcome, str]:
@@ -60,15 +60,15 @@ def finding_of(error: Exception) -> tuple[Outcome, str]:
     return "refused" if isinstance(error, tf.errors.OpError) else "failed", brief(error)
 
 
-class Trial:
-    """The controller's notes on the one variant that it is trying."""
+class Challenge:
+    """The controller's notes on the one recipe that it is trying."""
 
     def __init__(self, build: Build, guards: Sequence[Guard], began: float) -> None:
         self.build, self.guards, self.began = build, guards, began
         self.job: Job[Attempt] | None = None
         # Of the call that the job was given.
         self.sizes: Sizes = ()
-        self.entry: Entry | None = None
+        self.runner: Runner | None = None
         self.race: Race | None = None
         self.build_seconds: float | None = None
         self._samples = self._wrong = 0
@@ -78,5 +78,5 @@ class Trial:
         self._samples += 1
         self._wrong += isinstance(error, Wrong)
         may_pass = error is None or isinstance(error, Wrong)
-        is_open = self._wrong < self.build.variant.precision.samples
+        is_open = self._wrong < self.build.recipe.precision.samples
         return may_pass and is_open and self._samples < policy.MOST_VERIFICATIONS

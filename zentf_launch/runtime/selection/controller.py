@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from ..assumptions.guards import Guard, NotForked, TimingAllowed
 from ..assumptions.sizes import Sizes, fits
-from ..engines.contract import Plan, Refusal
+from ..engines.contract import Offer, Refusal
 from ..events import brief, log
 from ..process.build_thread import Job, Load
 from ..process.interrupts import raise_if_interrupt
@@ -23,18 +23,18 @@ from ..process.threads import compute_threads, most_streams
 from ..state import here, runtime
 from . import policy
 from .audit import Auditor
-from .challenge import Attempt, Trial, attempt, finding_of
-from .dispatch import Dispatch, Entry, Mismatch, Route
+from .challenge import Attempt, Challenge, attempt, finding_of
+from .dispatch import Dispatch, Mismatch, Route, Runner
 from .ledger import Ledger
 from .policy import Build, Outlook, Wait
 from .race import Race
 from .target import Sample, Target
-from .verdicts import Variant
+from .verdicts import Recipe
 from .verify import Wrong
 
 
 class State(enum.Enum):
-    """A trial goes from BUILDING, through VERIFYING if one call was not enough, to RACING."""
+    """A challenge goes from BUILDING, through VERIFYING if one call was not enough, to RACING."""
 
     WAITING = enum.auto()
     SURVEYING = enum.auto()
@@ -47,7 +47,7 @@ class State(enum.Enum):
 class _Step(NamedTuple):
     """Something that needs the present call as a sample."""
 
-    plan: Plan
+    offer: Offer
     is_build: bool
     use: Callable[[Sample], bool]
 
@@ -68,8 +68,8 @@ class Controller:
         auditor.remembered_seconds = self.ledger.remembered.call_seconds
         self._dispatch = Dispatch(target.reference, target.may_repeat, wake, auditor)
         self.state = State.WAITING
-        self._trial: Trial | None = None
-        self._survey: Job[list[Plan]] | None = None
+        self._challenge: Challenge | None = None
+        self._survey: Job[list[Offer]] | None = None
         # The run time at which the policy is asked again.
         self._due, self._is_settling = 0.0, False
         self._steps, self._waiting_since = (0, here.steps_ahead), math.inf
@@ -89,16 +89,16 @@ class Controller:
             callers.add(thread)
             if len(callers) > 1:
                 history.note_overlap(len(callers))
-            entry, outputs = self._dispatch.run(route, call, history.is_crowded)
+            runner, outputs = self._dispatch.run(route, call, history.is_crowded)
         finally:
             callers.discard(thread)
         runtime.settling_calls += self._is_settling
-        if entry is self._dispatch.audited:
+        if runner is self._dispatch.audited:
             return outputs
         seconds = self._clock() - start
-        entry.seconds += seconds
-        history.add(sizes, seconds, entry.is_kept)
-        self._target.note_answer(entry, seconds)
+        runner.seconds += seconds
+        history.add(sizes, seconds, runner.is_kept)
+        self._target.note_answer(runner, seconds)
         return outputs
 
     def _wake(self) -> None:
@@ -106,7 +106,7 @@ class Controller:
         self._due = 0.0
         self.ledger.forget_routes()
 
-    def _drop_mismatched(self, entry: Entry) -> None:
+    def _drop_mismatched(self, runner: Runner) -> None:
         """At once, as the store must hear of it even if this is the program's last call."""
         self._wake()
         if self._lock.acquire(blocking=False):
@@ -128,9 +128,14 @@ class Controller:
         return outputs
 
     def _serve_or_race(self, call: Any, sizes: Sizes) -> Any:
-        trial, route = self._trial, self.ledger.route(sizes)
-        if trial and trial.race and trial.entry and trial.entry.sizes.holds(sizes):
-            return self._race(trial.race, trial.entry, route, call, sizes)
+        challenge, route = self._challenge, self.ledger.route(sizes)
+        if (
+            challenge
+            and challenge.race
+            and challenge.runner
+            and challenge.runner.sizes.holds(sizes)
+        ):
+            return self._race(challenge.race, challenge.runner, route, call, sizes)
         return self._serve(route, call, sizes)
 
     def _work(self, call: Any, sizes: Sizes, *, has_run: bool) -> Sample | None:
@@ -139,7 +144,7 @@ class Controller:
             return None
         try:
             while step := self._contained(self._next_step, call, sizes, has_run):
-                sample = self._target.sample(call, step.plan, to_build=step.is_build)
+                sample = self._target.sample(call, step.offer, to_build=step.is_build)
                 if sample and not sample.is_complete:
                     self._wake()
                 # Only after a build that failed at once is there more to do in this call.
@@ -161,7 +166,7 @@ class Controller:
             return None
 
     def _stop(self) -> None:
-        self.state, self._trial, self._is_settling = State.STOPPED, None, False
+        self.state, self._challenge, self._is_settling = State.STOPPED, None, False
 
     def _next_step(self, call: Any, sizes: Sizes, has_run: bool) -> _Step | None:
         """What this call is needed for as a sample, if for anything."""
@@ -171,15 +176,15 @@ class Controller:
             ledger.drop_failed(call)
             if ledger.recall:
                 ledger.recall.keep_until_exit()
-        racing = self._trial.entry if self._trial and self._trial.race else None
+        racing = self._challenge.runner if self._challenge and self._challenge.race else None
         if runtime.forked or self.state is State.STOPPED:
             self._stop()
             self._due = math.inf
         elif (is_due or ledger.builds_at_once) and (build := self._advance(call, sizes)):
-            return _Step(build.plan, True, partial(self._start_job, build, call, sizes))
+            return _Step(build.offer, True, partial(self._start_job, build, call, sizes))
         elif unchecked := ledger.unchecked(sizes, racing):
-            entry, plan, pays = unchecked
-            check = _Step(plan, False, partial(self._check_sizes, entry, sizes))
+            runner, offer, pays = unchecked
+            check = _Step(offer, False, partial(self._check_sizes, runner, sizes))
             return check if pays and not has_run else None
         ledger.remember_route(sizes)
         return None
@@ -189,12 +194,12 @@ class Controller:
         if self.state is State.SURVEYING and self._survey and self._survey.done:
             self.state, survey, self._survey = State.WAITING, self._survey, None
             self.ledger.adopt(survey.result())
-        if trial := self._trial:
-            self._follow(trial, call)
-        if self.state is State.VERIFYING and self._trial:
-            build = self._trial.build
-            can_start = build.at_once or runtime.worker.can_start()
-            return build if can_start and fits(sizes, build.variant.sizes) else None
+        if challenge := self._challenge:
+            self._follow(challenge, call)
+        if self.state is State.VERIFYING and self._challenge:
+            build = self._challenge.build
+            can_start = build.at_once or runtime.build_thread.can_start()
+            return build if can_start and fits(sizes, build.recipe.sizes) else None
         return self._decide(call, sizes) if self.state is State.WAITING else None
 
     def _outlook(self) -> Outlook:
@@ -224,14 +229,14 @@ class Controller:
         if not ledger.is_hurried and policy.is_too_early(history, runtime.config.patience):
             self._due, self._is_settling = history.seconds, True
             return None
-        plans = ledger.open_plans(call, sizes)
+        offers = ledger.open_offers(call, sizes)
         if history.most_callers > 1:
-            plans = [*plans, *policy.for_crowds(plans, history.most_callers, most_streams())]
+            offers = [*offers, *policy.for_crowds(offers, history.most_callers, most_streams())]
         outlook = self._outlook()._replace(
             is_settled=ledger.is_settled(sizes),
-            unready=frozenset(plan for plan in plans if not self._target.is_ready(plan, call)),
+            unready=frozenset(offer for offer in offers if not self._target.is_ready(offer, call)),
         )
-        ask = partial(policy.next_action, history, plans, ledger.verdicts)
+        ask = partial(policy.next_action, history, offers, ledger.verdicts)
         # Reading the memory's state takes a millisecond, so it waits until a build is due.
         if isinstance(action := ask(sizes, outlook), Build):
             action = ask(sizes, outlook._replace(room=runtime.memory.room()))
@@ -244,24 +249,24 @@ class Controller:
                 self._target.note_obstacle(action.why)
             return None
         self._is_settling = True
-        if action.plan.engine != policy.SURVEY:
-            can_start = runtime.worker.can_start()
+        if action.offer.engine != policy.SURVEY:
+            can_start = runtime.build_thread.can_start()
             return action if action.at_once or (can_start and self._is_its_turn(action)) else None
         seconds = min(self._history.quickest, ledger.remembered.call_seconds or math.inf)
-        survey = Job(partial(self._target.plans, call, seconds, ledger.engines_to_survey(sizes)))
+        survey = Job(partial(self._target.offers, call, seconds, ledger.engines_to_survey(sizes)))
         # TensorFlow sets up a first call on one core, so a known winner is built beside that.
         if outlook.is_settled and not history.calls:
             survey.run()
             ledger.adopt(survey.result())
             return self._decide(call, sizes)
-        if runtime.worker.start(survey):
+        if runtime.build_thread.start(survey):
             self.state, self._survey = State.SURVEYING, survey
         return None
 
     def _is_its_turn(self, build: Build) -> bool:
         """The workers of one server hold each race once between them."""
         ledger, now = self.ledger, self._history.seconds
-        before = ledger.verdicts.get(build.variant)
+        before = ledger.verdicts.get(build.recipe)
         if not ledger.recall or (before and before.speed_up):
             return True
         if not ledger.recall.claim():
@@ -273,117 +278,124 @@ class Controller:
         return not is_decided
 
     def _start_job(self, build: Build, call: Any, sizes: Sizes, sample: Sample) -> bool:
-        """True if the trial is over already, with nothing kept."""
-        guards: Sequence[Guard] = [*self._target.guards(build.plan, call), NotForked()]
-        if not (build.plan.is_forced and build.at_once):
+        """True if the challenge is over already, with nothing kept."""
+        guards: Sequence[Guard] = [*self._target.guards(build.offer, call), NotForked()]
+        if not (build.offer.is_forced and build.at_once):
             guards = [*guards, TimingAllowed()]
-        trial = self._trial or Trial(build, guards, self._history.seconds)
-        work = partial(attempt, self._target, build, trial.entry, self.ledger.unverified, sample)
+        challenge = self._challenge or Challenge(build, guards, self._history.seconds)
+        work = partial(
+            attempt, self._target, build, challenge.runner, self.ledger.unverified, sample
+        )
         job = Job(work)
         if build.at_once:
             job.run()
             if error := job.result().error:
                 raise_if_interrupt(error)
-        elif not runtime.worker.start(job):
+        elif not runtime.build_thread.start(job):
             return False
-        runtime.memory.loaded.setdefault(build.plan.engine, build.plan.first_memory)
-        self.state, self._trial, trial.job, trial.sizes = State.BUILDING, trial, job, sizes
+        runtime.memory.loaded.setdefault(build.offer.engine, build.offer.first_memory)
+        self.state, self._challenge, challenge.job, challenge.sizes = (
+            State.BUILDING,
+            challenge,
+            job,
+            sizes,
+        )
         if build.at_once:
-            self._follow(trial, call)
-        return build.at_once and not self._trial and not self.ledger.is_kept(build.variant)
+            self._follow(challenge, call)
+        return build.at_once and not self._challenge and not self.ledger.is_kept(build.recipe)
 
-    def _follow(self, trial: Trial, call: Any) -> None:
-        """Takes a trial as far as it can go now."""
-        plan = trial.build.plan
-        if trial.job and not trial.job.done:
+    def _follow(self, challenge: Challenge, call: Any) -> None:
+        """Takes a challenge as far as it can go now."""
+        offer = challenge.build.offer
+        if challenge.job and not challenge.job.done:
             return
-        if failed := next((each for each in trial.guards if not each.holds(call)), None):
-            self._end(trial, "postponed", failed.why())
-        elif trial.job:
-            self._collect(trial, trial.job)
-        elif trial.entry and (failure := trial.entry.failure):
+        if failed := next((each for each in challenge.guards if not each.holds(call)), None):
+            self._end(challenge, "postponed", failed.why())
+        elif challenge.job:
+            self._collect(challenge, challenge.job)
+        elif challenge.runner and (failure := challenge.runner.failure):
             if isinstance(failure, Exception):
-                self._end(trial, "failed", brief(failure))
+                self._end(challenge, "failed", brief(failure))
             else:
                 is_final = isinstance(failure, Mismatch) and failure.is_final
-                self._end(trial, "mismatched" if is_final else "postponed", failure.why())
-        elif trial.race and (wins := trial.race.challenger_wins()) is not None:
-            self._judge(trial, trial.race, wins)
-        elif self._history.seconds > trial.began + policy.LONGEST_TRIAL + 2 * plan.seconds:
-            self._end(trial, "postponed", "such calls did not come back")
+                self._end(challenge, "mismatched" if is_final else "postponed", failure.why())
+        elif challenge.race and (wins := challenge.race.challenger_wins()) is not None:
+            self._judge(challenge, challenge.race, wins)
+        elif self._history.seconds > challenge.began + policy.LONGEST_CHALLENGE + 2 * offer.seconds:
+            self._end(challenge, "postponed", "such calls did not come back")
         if self.state is State.RACING:
             self._due = 0.0
 
-    def _collect(self, trial: Trial, job: Job[Attempt]) -> None:
-        found, (plan, variant, *_), trial.job = job.result(), trial.build, None
+    def _collect(self, challenge: Challenge, job: Job[Attempt]) -> None:
+        found, (offer, recipe, *_), challenge.job = job.result(), challenge.build, None
         self.ledger.judge_default(found.default_error)
-        if found.entry and not trial.entry:
-            trial.entry, trial.began = found.entry, self._history.seconds
-            trial.entry.guards = (*trial.guards, *trial.entry.guards)
-            runtime.memory.charge(trial.entry, plan.memory)
-            trial.build_seconds = found.build_seconds
-            runtime.build_times.add(plan.engine, plan.seconds, found.build_seconds)
-        if trial.entry and found.is_verified:
-            trial.entry.sizes.record(trial.sizes, is_right=True)
-            if self._is_spared_its_race(plan, variant, trial.sizes):
-                return self._end(trial, "kept", "without a race")
-            needed = policy.needed_speed_up(plan, runtime.memory.room())
-            par = self._time_to_beat() if plan.is_capture else 0
-            self.state, trial.race = State.RACING, Race(self._clock, needed, par)
-            self.ledger.enter_race(trial)
-        elif trial.entry and trial.deserves_another_sample(found.error):
+        if found.runner and not challenge.runner:
+            challenge.runner, challenge.began = found.runner, self._history.seconds
+            challenge.runner.guards = (*challenge.guards, *challenge.runner.guards)
+            runtime.memory.charge(challenge.runner, offer.memory)
+            challenge.build_seconds = found.build_seconds
+            runtime.build_times.add(offer.engine, offer.seconds, found.build_seconds)
+        if challenge.runner and found.is_verified:
+            challenge.runner.sizes.record(challenge.sizes, is_right=True)
+            if self._is_spared_its_race(offer, recipe, challenge.sizes):
+                return self._end(challenge, "kept", "without a race")
+            needed = policy.needed_speed_up(offer, runtime.memory.room())
+            par = self._time_to_beat() if offer.is_trace else 0
+            self.state, challenge.race = State.RACING, Race(self._clock, needed, par)
+            self.ledger.enter_race(challenge)
+        elif challenge.runner and challenge.deserves_another_sample(found.error):
             self.state = State.VERIFYING
         else:
             error = found.error or Refusal("its checks decline every call")
-            self._end(trial, *finding_of(error), was_unlucky=getattr(error, "may_pass", False))
+            self._end(challenge, *finding_of(error), was_unlucky=getattr(error, "may_pass", False))
 
-    def _is_spared_its_race(self, plan: Plan, variant: Variant, sizes: Sizes) -> bool:
+    def _is_spared_its_race(self, offer: Offer, recipe: Recipe, sizes: Sizes) -> bool:
         """A trace's guards depend on the program's data, so an earlier win says nothing of it."""
-        if plan.is_capture:
+        if offer.is_trace:
             return not runtime.config.patience
         before, is_first = (
-            self.ledger.verdicts.get(variant),
+            self.ledger.verdicts.get(recipe),
             not self.ledger.champion(sizes).is_kept,
         )
-        return bool((plan.is_forced and is_first) or (before and before.speed_up))
+        return bool((offer.is_forced and is_first) or (before and before.speed_up))
 
     def _time_to_beat(self) -> float:
         """The quickest that the reference has been, or zero if that is not known."""
         known = self._history.quickest_unaided, self.ledger.remembered.call_seconds or math.inf
         return 0 if min(known) == math.inf else min(known)
 
-    def _judge(self, trial: Trial, race: Race, wins: bool) -> None:
-        champion = self.ledger.champion(trial.sizes)
-        why = f"{race.speed_up:.2f} times the speed of {champion.variant}"
+    def _judge(self, challenge: Challenge, race: Race, wins: bool) -> None:
+        champion = self.ledger.champion(challenge.sizes)
+        why = f"{race.speed_up:.2f} times the speed of {champion.recipe}"
         speed_up = race.speed_up * self.ledger.speed_up_of(champion) if wins else None
         # No other worker waits for a trace's race, and no later run goes by it.
-        raced = {} if trial.build.plan.is_capture else {"ratios": race.ratios}
-        self._end(trial, "kept" if wins else "lost", why, speed_up=speed_up, **raced)
+        raced = {} if challenge.build.offer.is_trace else {"ratios": race.ratios}
+        self._end(challenge, "kept" if wins else "lost", why, speed_up=speed_up, **raced)
 
-    def _end(self, trial: Trial, outcome: Any, why: str, **details: Any) -> None:
-        self.state, self._trial, self._due = State.WAITING, None, 0.0
-        self.ledger.conclude(trial, outcome, why, **details)
+    def _end(self, challenge: Challenge, outcome: Any, why: str, **details: Any) -> None:
+        self.state, self._challenge, self._due = State.WAITING, None, 0.0
+        self.ledger.conclude(challenge, outcome, why, **details)
 
-    def _check_sizes(self, entry: Entry, sizes: Sizes, sample: Sample) -> bool:
+    def _check_sizes(self, runner: Runner, sizes: Sizes, sample: Sample) -> bool:
         """Compares a build for open sizes with the reference, at sizes that are new to it."""
         try:
-            if self._target.verify(entry, sample):
-                entry.sizes.record(sizes, is_right=True)
+            if self._target.verify(runner, sample):
+                runner.sizes.record(sizes, is_right=True)
         except Exception as error:
             raise_if_interrupt(error)
-            entry.sizes.record(sizes, is_right=False)
+            runner.sizes.record(sizes, is_right=False)
             why = str(error) if isinstance(error, Wrong | Refusal) else brief(error)
-            self._target.note_obstacle(f"not on {entry.variant} at sizes {sizes}: {why}")
+            self._target.note_obstacle(f"not on {runner.recipe} at sizes {sizes}: {why}")
         return False
 
-    def _race(self, race: Race, challenger: Entry, route: Route, call: Any, sizes: Sizes) -> Any:
-        worker = runtime.worker
-        challenged, epoch, start, finished = race.enter(), worker.epoch, self._clock(), False
+    def _race(self, race: Race, challenger: Runner, route: Route, call: Any, sizes: Sizes) -> Any:
+        thread = runtime.build_thread
+        challenged, epoch, start, finished = race.enter(), thread.epoch, self._clock(), False
         try:
             outputs = self._serve((challenger, *route) if challenged else route, call, sizes)
             finished = True
         finally:
-            disturbed = not finished or worker.busy or epoch != worker.epoch
+            disturbed = not finished or thread.busy or epoch != thread.epoch
             disturbed |= challenger.is_for_crowds and not self._history.is_crowded
             seconds = self._clock() - start if finished else math.inf
             race.leave(challenged, seconds, sizes, disturbed=disturbed)

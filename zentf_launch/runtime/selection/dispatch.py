@@ -1,4 +1,4 @@
-"""The hot path: runs a call on the first entry whose guards hold. It takes no lock."""
+"""The hot path: runs a call on the first runner whose guards hold. It takes no lock."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -8,11 +8,11 @@ from ..assumptions.guards import Guard, SizeGuard
 from ..engines.contract import ALONE
 from ..process.interrupts import raise_if_interrupt
 from . import policy
-from .verdicts import Variant
+from .verdicts import Recipe
 
 
 class Mismatch(NamedTuple):
-    """An audit found an entry wrong. Unless that is final, its engine may build it again."""
+    """An audit found a runner wrong. Unless that is final, its engine may build it again."""
 
     text: str
     is_final: bool
@@ -25,31 +25,31 @@ class Mismatch(NamedTuple):
 
 
 class Audits:
-    """When an entry is next looked at for an audit, and what its audits have cost and shown."""
+    """When a runner is next looked at for an audit, and what its audits have cost and shown."""
 
     def __init__(self) -> None:
         self.at_call, self.at_seconds = policy.next_early_audit(0), math.inf
-        # The entry's run time at its last audit, and what that audit took.
+        # The runner's run time at its last audit, and what that audit took.
         self.since = self.cost = 0.0
         self.doubt = 0.0
 
 
-class Entry:
+class Runner:
     """An executable and all that it assumes. It returns None for a call that it declines."""
 
     def __init__(
         self,
-        variant: Variant,
+        recipe: Recipe,
         executable: Callable[[Any], Any],
         guards: Sequence[Guard] = (),
         *,
         is_proven: bool = True,
     ) -> None:
-        self.variant, self.executable, self.guards = variant, executable, tuple(guards)
-        self.sizes = SizeGuard(variant.sizes, is_proven=is_proven)
+        self.recipe, self.executable, self.guards = recipe, executable, tuple(guards)
+        self.sizes = SizeGuard(recipe.sizes, is_proven=is_proven)
         # The guard that failed or the error that it raised. It never runs again after either.
         self.failure: Guard | Exception | None = None
-        self.is_for_crowds = variant.sharing != ALONE
+        self.is_for_crowds = recipe.sharing != ALONE
         self.has_run = self.is_kept = False
         self.calls, self.seconds, self.audits = 0, 0.0, Audits()
         # Says whether a call is one that should be audited, whatever the schedule says.
@@ -64,60 +64,62 @@ class Entry:
         return self.failure is None
 
 
-Route = tuple[Entry, ...]
+Route = tuple[Runner, ...]
 
 
 class Dispatch:
     """Runs routes, and falls back on `reference`, which is the program's own way.
 
-    `may_repeat` says whether a call can be run again after an entry's error. `audit` gives the
+    `may_repeat` says whether a call can be run again after a runner's error. `audit` gives the
     reference's answer to a call that it chose to audit, and otherwise None.
     """
 
     def __init__(
         self,
-        reference: Entry,
-        may_repeat: Callable[[Entry, Exception], bool],
+        reference: Runner,
+        may_repeat: Callable[[Runner, Exception], bool],
         on_failure: Callable[[], None],
-        audit: Callable[[Entry, Any], Any],
+        audit: Callable[[Runner, Any], Any],
     ) -> None:
-        # The entry that is said to have answered an audited call, whose time is not a usual one.
-        self.audited, self._audit = Entry(reference.variant, reference.executable), audit
+        # The runner that is said to have answered an audited call, whose time is not a usual one.
+        self.audited, self._audit = Runner(reference.recipe, reference.executable), audit
         self.reference, self._may_repeat, self._on_failure = reference, may_repeat, on_failure
 
-    def run(self, route: Route, call: Any, is_crowded: bool) -> tuple[Entry, Any]:
-        """The entry that answered, and its answer."""
-        for entry in route:
-            if not entry.holds(call):
+    def run(self, route: Route, call: Any, is_crowded: bool) -> tuple[Runner, Any]:
+        """The runner that answered, and its answer."""
+        for runner in route:
+            if not runner.holds(call):
                 self._on_failure()
                 continue
-            if entry.is_for_crowds and not is_crowded:
+            if runner.is_for_crowds and not is_crowded:
                 continue
-            if entry.rest > 0:
-                entry.rest -= 1
+            if runner.rest > 0:
+                runner.rest -= 1
                 continue
-            entry.calls, due = entry.calls + 1, entry.audits
-            is_due = entry.calls >= due.at_call or entry.seconds >= due.at_seconds
-            if (is_due or entry.wants_audit) and (outputs := self._audit(entry, call)) is not None:
+            runner.calls, due = runner.calls + 1, runner.audits
+            is_due = runner.calls >= due.at_call or runner.seconds >= due.at_seconds
+            if (is_due or runner.wants_audit) and (
+                outputs := self._audit(runner, call)
+            ) is not None:
                 return self.audited, outputs
             try:
-                outputs = entry.executable(call)
+                outputs = runner.executable(call)
             except Exception as error:
                 raise_if_interrupt(error)
-                if not self._may_repeat(entry, error):
+                if not self._may_repeat(runner, error):
                     raise
                 failure = error
             else:
-                entry.has_run = True
+                runner.has_run = True
                 if outputs is not None:
-                    entry.declined = 0
-                    return entry, outputs
-                entry.declined += 1
-                entry.rest = policy.rest_after(entry.declined)
+                    runner.declined = 0
+                    return runner, outputs
+                runner.declined += 1
+                runner.rest = policy.rest_after(runner.declined)
                 continue
-            # If the reference raises too, the error is the program's, and the entry stays.
+            # If the reference raises too, the error is the program's, and the runner stays.
             outputs = self.reference.executable(call)
-            entry.failure = failure
+            runner.failure = failure
             self._on_failure()
             return self.reference, outputs
         return self.reference, self.reference.executable(call)

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from ..assumptions.precision import FP32
 from ..assumptions.sizes import Pattern, Sizes, fits, is_exact, widened
-from ..engines.contract import ALONE, Plan, Sharing
+from ..engines.contract import ALONE, Offer, Sharing
 from ..process.memory import Memory, Room
-from .verdicts import History, Outcome, Tally, Variant, Verdict
+from .verdicts import History, Outcome, Recipe, Tally, Verdict
 
 # A program of this many calls is never made to wait for a build.
 _FEWEST_CALLS = 5
@@ -46,8 +46,8 @@ _SECONDS_FOR_EACH_BATCH = 0.0004
 SHORTEST_PAUSE, LONGEST_PAUSE = 0.01, 0.25
 # A benchmark goes on warming up while a build is due within this much run time.
 SOON = 30.0
-# After this much run time, a trial whose sizes do not come back is called off.
-LONGEST_TRIAL = 30.0
+# After this much run time, a challenge whose sizes do not come back is called off.
+LONGEST_CHALLENGE = 30.0
 # An engine's checks may decline the very call that was to verify it.
 MOST_VERIFICATIONS = 8
 SURVEY, TRACE = "survey", "trace"
@@ -58,9 +58,9 @@ _TIMES_AS_LONG = 3
 # A process waits for a sibling's verdict for this much of its own run time.
 LONGEST_WAIT_FOR_A_SIBLING = 10.0
 CALLS_FOR_A_MEAN = 3
-# Audits take this share of an entry's run time.
+# Audits take this share of a runner's run time.
 _SHARE_FOR_AUDITS = 0.01
-# These calls of an entry are audited too, if that is quick or small beside the time it replaced.
+# These calls of a runner are audited too, if that is quick or small beside the time it replaced.
 _EARLY_AUDITS = (4, 16, 64, 256, 1024)
 _QUICK_AUDIT, _SHARE_FOR_EARLY_AUDITS = 0.02, 0.04
 # After a slight mismatch the next calls are audited, until so many have been right.
@@ -88,8 +88,8 @@ class Outlook(NamedTuple):
     factors: Mapping[str, float] = {}
     loaded: frozenset[str] = frozenset()
     room: Room = Room()
-    # The plans that need more calls to learn from.
-    unready: frozenset[Plan] = frozenset()
+    # The offers that need more calls to learn from.
+    unready: frozenset[Offer] = frozenset()
 
 
 class Wait(NamedTuple):
@@ -102,36 +102,36 @@ class Wait(NamedTuple):
 class Build(NamedTuple):
     """Build this now: beside the program, or before its call."""
 
-    plan: Plan
-    variant: Variant
+    offer: Offer
+    recipe: Recipe
     at_once: bool = False
 
 
 Action = Wait | Build
 
 
-def survey_of(nodes: int) -> Plan:
+def survey_of(nodes: int) -> Offer:
     """Finding out which engines can take a function has a cost too, and starts a thread."""
     memory = Memory(4e3 * nodes, 80e6)
-    return Plan(SURVEY, FP32, 0.01 + 0.00008 * nodes, 1, 0.06, memory, takes_exact_sizes=False)
+    return Offer(SURVEY, FP32, 0.01 + 0.00008 * nodes, 1, 0.06, memory, takes_exact_sizes=False)
 
 
-def trace_of(layers: int, updated_variables: int = 0) -> Plan:
+def trace_of(layers: int, updated_variables: int = 0) -> Offer:
     parts = layers + 4 * updated_variables
     size = 2e6 + 0.3e6 * parts
-    return Plan(TRACE, FP32, 0.03 + 0.003 * parts, 1, 0.9, Memory(size, size), is_capture=True)
+    return Offer(TRACE, FP32, 0.03 + 0.003 * parts, 1, 0.9, Memory(size, size), is_trace=True)
 
 
-def for_crowds(plans: Sequence[Plan], callers: int, most_streams: int) -> Iterator[Plan]:
+def for_crowds(offers: Sequence[Offer], callers: int, most_streams: int) -> Iterator[Offer]:
     """The same builds for so many callers at once. Rounding up spares a build for each new one."""
     callers = 1 << (callers - 1).bit_length()
-    for plan in (x._replace(is_forced=False, chance=0.8 * x.chance, share=0.25) for x in plans):
-        if plan.takes_streams and (streams := min(callers, most_streams)) > 1:
-            yield plan._replace(sharing=Sharing(streams=streams))
+    for offer in (x._replace(is_forced=False, chance=0.8 * x.chance, share=0.25) for x in offers):
+        if offer.takes_streams and (streams := min(callers, most_streams)) > 1:
+            yield offer._replace(sharing=Sharing(streams=streams))
         # Of two callers, one runs and the other finds nobody to wait with.
-        if plan.takes_merged_calls and callers > 2:
+        if offer.takes_merged_calls and callers > 2:
             sharing = Sharing(merged_calls=min(callers, _MOST_MERGED_CALLS))
-            yield plan._replace(sharing=sharing, takes_open_sizes=False, seconds=2 * plan.seconds)
+            yield offer._replace(sharing=sharing, takes_open_sizes=False, seconds=2 * offer.seconds)
 
 
 def chunking_pays(batches: int, layers: int, patience: float) -> bool:
@@ -150,14 +150,14 @@ def usual_seconds(history: History) -> float:
     return min(mean, _MEAN_OVER_QUICKEST * history.quickest) if len(history.by_sizes) == 1 else mean
 
 
-def memory_needed(plan: Plan, outlook: Outlook) -> Memory:
-    needed = plan.memory.plus(plan.verifying_memory)
-    return needed if plan.engine in outlook.loaded else needed.plus(plan.first_memory)
+def memory_needed(offer: Offer, outlook: Outlook) -> Memory:
+    needed = offer.memory.plus(offer.verifying_memory)
+    return needed if offer.engine in outlook.loaded else needed.plus(offer.first_memory)
 
 
-def _taken(seconds: float, plan: Plan, outlook: Outlook) -> float:
+def _taken(seconds: float, offer: Offer, outlook: Outlook) -> float:
     """What a build takes from the program: Python's lock, and a core."""
-    return seconds * (1 if plan.is_capture else 0.25 + 0.7 / outlook.threads)
+    return seconds * (1 if offer.is_trace else 0.25 + 0.7 / outlook.threads)
 
 
 def _staked_on_a_compile(seconds: float, outlook: Outlook) -> float:
@@ -166,30 +166,32 @@ def _staked_on_a_compile(seconds: float, outlook: Outlook) -> float:
     return seconds * (_SHARE_FOR_AN_EXIT + share_of_cores)
 
 
-def _patterns(plan: Plan, history: History, sizes: Sizes, *, is_covered: bool) -> Iterator[Pattern]:
-    if not plan.takes_exact_sizes:
+def _patterns(
+    offer: Offer, history: History, sizes: Sizes, *, is_covered: bool
+) -> Iterator[Pattern]:
+    if not offer.takes_exact_sizes:
         yield None
         return
-    if plan.takes_open_sizes and not is_covered:
+    if offer.takes_open_sizes and not is_covered:
         # What was forced is built before anything is known of the sizes to come.
-        if plan.is_forced and sizes:
+        if offer.is_forced and sizes:
             yield None
         else:
             yield widened(history.envelope, sizes) if history.calls else sizes
     yield sizes
 
 
-def _next_variant(
-    plan: Plan, history: History, own: Mapping[Variant, Verdict], sizes: Sizes, *, is_covered: bool
-) -> Variant | None:
-    for variant, verdict in own.items():
-        if verdict.outcome == "remembered" and fits(sizes, variant.sizes):
-            return variant
+def _next_recipe(
+    offer: Offer, history: History, own: Mapping[Recipe, Verdict], sizes: Sizes, *, is_covered: bool
+) -> Recipe | None:
+    for recipe, verdict in own.items():
+        if verdict.outcome == "remembered" and fits(sizes, recipe.sizes):
+            return recipe
     has_room = sum(is_exact(each.sizes) for each in own) < _MOST_EXACT_BUILDS
-    for pattern in _patterns(plan, history, sizes, is_covered=is_covered):
-        before = own.get(variant := Variant(plan.engine, plan.precision, pattern, plan.sharing))
+    for pattern in _patterns(offer, history, sizes, is_covered=is_covered):
+        before = own.get(recipe := Recipe(offer.engine, offer.precision, pattern, offer.sharing))
         if not before.is_final if before else has_room or not is_exact(pattern):
-            return variant
+            return recipe
     return None
 
 
@@ -207,103 +209,105 @@ def _wait_for(
     """
     earned_in_all = so_far[0]
     share_of_calls = earned_in_all / so_far[1] if so_far[1] else 1
-    plan, seconds, left = build.plan, outlook.patience * seconds, earned.seconds
-    cost = _taken(seconds, plan, outlook)
+    offer, seconds, left = build.offer, outlook.patience * seconds, earned.seconds
+    cost = _taken(seconds, offer, outlook)
     is_foreseen = outlook.is_remembered and left >= earned_in_all
     # A first call sets attributes that later ones do not, so it is seldom one to trace.
-    if not is_foreseen and earned.calls < max(_FEWEST_CALLS * outlook.patience, plan.is_capture):
+    if not is_foreseen and earned.calls < max(_FEWEST_CALLS * outlook.patience, offer.is_trace):
         return max(cost / gain - left, 1e-9), build
     if outlook.horizon is not None:
-        # A capture stops the program until it is there, so it misses none of the time left.
-        ahead = share_of_calls * outlook.horizon - (0 if plan.is_capture else seconds)
+        # Tracing stops the program until it is there, so it misses none of the time left.
+        ahead = share_of_calls * outlook.horizon - (0 if offer.is_trace else seconds)
         if (left > 0 or is_foreseen) and ahead * gain > cost:
             return 0, build
         left *= _FAITH_IN_FURTHER_LOOPS
-    if plan.holds_up_exit:
+    if offer.holds_up_exit:
         gain, cost = min(gain, _STAKE), _staked_on_a_compile(seconds, outlook)
         cost += outlook.patience * _CALLS_FOR_VERIFYING * left / max(earned.calls, 1)
     return max(cost / gain - left, 0), build
 
 
-def _earned(history: History, variant: Variant, since: float, *, is_served: bool) -> Tally:
-    """The calls that the variant would have sped up, had it been there."""
+def _earned(history: History, recipe: Recipe, since: float, *, is_served: bool) -> Tally:
+    """The calls that the recipe would have sped up, had it been there."""
     found = Tally()
-    if variant.sizes is not None and is_exact(variant.sizes):
-        source = history.by_sizes.get(variant.sizes, found)
+    if recipe.sizes is not None and is_exact(recipe.sizes):
+        source = history.by_sizes.get(recipe.sizes, found)
         found.calls, found.seconds = source.calls, source.seconds
     else:
         found.calls, found.seconds = history.calls, history.seconds
-    if not is_served and not is_exact(variant.sizes):
+    if not is_served and not is_exact(recipe.sizes):
         found.calls, found.seconds = history.unserved.calls, history.unserved.seconds
-    if variant.sharing != ALONE:
+    if recipe.sharing != ALONE:
         found.calls = min(found.calls, history.overlapping.calls)
         found.seconds = min(found.seconds, history.overlapping.seconds)
     found.seconds = min(found.seconds, history.seconds - since)
     return found
 
 
-def _was_weighed(plan: Plan) -> bool:
+def _was_weighed(offer: Offer) -> bool:
     """By an earlier run, which may have met no crowd, or ended before it could calibrate."""
     return (
-        plan.engine not in (SURVEY, TRACE) and plan.sharing == ALONE and not plan.precision.is_int8
+        offer.engine not in (SURVEY, TRACE)
+        and offer.sharing == ALONE
+        and not offer.precision.is_int8
     )
 
 
 def _options(
     history: History,
-    plans: Sequence[Plan],
-    verdicts: Mapping[Variant, Verdict],
+    offers: Sequence[Offer],
+    verdicts: Mapping[Recipe, Verdict],
     sizes: Sizes,
     outlook: Outlook,
 ) -> Iterator[tuple[float, Build]]:
-    """For each plan, its next build and the wait for it."""
+    """For each offer, its next build and the wait for it."""
     serving = [
         x for x, found in verdicts.items() if found.outcome == "kept" and fits(sizes, x.sizes)
     ]
     rivalry: dict[Sharing, float] = {}
-    for plan in plans:
-        if plan.sharing != ALONE and not history.is_crowded:
+    for offer in offers:
+        if offer.sharing != ALONE and not history.is_crowded:
             continue
-        own = {each: verdict for each, verdict in verdicts.items() if each.follows(plan)}
+        own = {each: verdict for each, verdict in verdicts.items() if each.follows(offer)}
         is_covered = any(each in own for each in serving)
         odds = math.prod(verdict.odds for verdict in own.values())
-        chance = plan.chance * rivalry.get(plan.sharing, 1) * odds
-        if is_covered and plan.takes_exact_sizes:
-            rivalry[plan.sharing] = _CHANCE_AFTER_A_WIN
-        variant = _next_variant(plan, history, own, sizes, is_covered=is_covered)
-        if variant is None or (plan.is_forced and serving and not is_covered):
+        chance = offer.chance * rivalry.get(offer.sharing, 1) * odds
+        if is_covered and offer.takes_exact_sizes:
+            rivalry[offer.sharing] = _CHANCE_AFTER_A_WIN
+        recipe = _next_recipe(offer, history, own, sizes, is_covered=is_covered)
+        if recipe is None or (offer.is_forced and serving and not is_covered):
             continue
-        if plan in outlook.unready:
-            yield SHORTEST_PAUSE + outlook.patience * LONGEST_PAUSE / 4, Build(plan, variant)
+        if offer in outlook.unready:
+            yield SHORTEST_PAUSE + outlook.patience * LONGEST_PAUSE / 4, Build(offer, recipe)
             continue
-        if plan.is_forced and not serving and all(each.is_final for each in own.values()):
-            yield 0, Build(plan, variant, at_once=True)
+        if offer.is_forced and not serving and all(each.is_final for each in own.values()):
+            yield 0, Build(offer, recipe, at_once=True)
             continue
-        share, before = plan.share, own.get(variant)
+        share, before = offer.share, own.get(recipe)
         if is_covered:
             share = min(
-                plan.seconds_for_open_sizes / history.quickest, _LARGEST_SHARE_OF_OPEN_SIZES
+                offer.seconds_for_open_sizes / history.quickest, _LARGEST_SHARE_OF_OPEN_SIZES
             )
         if before and before.outcome == "remembered":
-            chance, share = 1, max(1 - 1 / (before.speed_up or 1), 0) or plan.share
-        elif outlook.is_settled and not (before and before.speed_up) and _was_weighed(plan):
+            chance, share = 1, max(1 - 1 / (before.speed_up or 1), 0) or offer.share
+        elif outlook.is_settled and not (before and before.speed_up) and _was_weighed(offer):
             continue
         if outlook.untimed or not chance * share:
             continue
         # However cheap a try is, each one that fails puts off the next.
-        if chance < plan.chance and any(
+        if chance < offer.chance and any(
             history.calls < x.at_call + 1 / x.odds - 2 for x in own.values()
         ):
-            yield SHORTEST_PAUSE, Build(plan, variant)
+            yield SHORTEST_PAUSE, Build(offer, recipe)
             continue
-        seconds = plan.seconds * outlook.factors.get(plan.engine, 1)
+        seconds = offer.seconds * outlook.factors.get(offer.engine, 1)
         if before and before.build_seconds:
             seconds = before.build_seconds
-        seconds *= 1 + _COST_OF_MEMORY * plan.memory.resident / max(outlook.room.free.resident, 1)
-        since = max(history.stable_since.get(plan, 0), before.at if before else 0)
-        earned = _earned(history, variant, since, is_served=bool(serving))
-        all_calls = _earned(history, variant, 0, is_served=bool(serving))
-        build = Build(plan, variant, at_once=plan.is_capture)
+        seconds *= 1 + _COST_OF_MEMORY * offer.memory.resident / max(outlook.room.free.resident, 1)
+        since = max(history.stable_since.get(offer, 0), before.at if before else 0)
+        earned = _earned(history, recipe, since, is_served=bool(serving))
+        all_calls = _earned(history, recipe, 0, is_served=bool(serving))
+        build = Build(offer, recipe, at_once=offer.is_trace)
         yield _wait_for(
             build, seconds, chance * share, earned, (all_calls.seconds, history.seconds), outlook
         )
@@ -311,17 +315,17 @@ def _options(
 
 def next_action(
     history: History,
-    plans: Sequence[Plan],
-    verdicts: Mapping[Variant, Verdict],
+    offers: Sequence[Offer],
+    verdicts: Mapping[Recipe, Verdict],
     sizes: Sizes,
     outlook: Outlook,
 ) -> Action:
     """What to do before a call of these sizes."""
     soonest = Wait(math.inf, outlook.untimed)
-    for wait, build in _options(history, plans, verdicts, sizes, outlook):
-        room = outlook.room.free if build.plan.is_forced else outlook.room.spare
-        if not (needed := memory_needed(build.plan, outlook)).fits(room):
-            name = "any engine" if build.plan.engine == SURVEY else build.variant
+    for wait, build in _options(history, offers, verdicts, sizes, outlook):
+        room = outlook.room.free if build.offer.is_forced else outlook.room.spare
+        if not (needed := memory_needed(build.offer, outlook)).fits(room):
+            name = "any engine" if build.offer.engine == SURVEY else build.recipe
             size = needed.resident if needed.resident > room.resident else needed.virtual
             why = f"not on {name}: the memory has no room for {size / 1e6:.0f} MB more"
             soonest = soonest._replace(why=soonest.why or why)
@@ -332,14 +336,14 @@ def next_action(
     return soonest
 
 
-def check_pays(plan: Plan, speed_up: float | None, calls: int, patience: float) -> bool:
+def check_pays(offer: Offer, speed_up: float | None, calls: int, patience: float) -> bool:
     """Checking a size costs one more call. `calls` is how often that size has come before."""
-    share = 1 - 1 / speed_up if speed_up else plan.share
-    return plan.is_forced or calls * share >= patience * (1 - share)
+    share = 1 - 1 / speed_up if speed_up else offer.share
+    return offer.is_forced or calls * share >= patience * (1 - share)
 
 
-def needed_speed_up(plan: Plan, room: Room) -> float:
-    return 1 + _MARGIN + _MARGIN_FOR_MEMORY * plan.memory.resident / room.in_use
+def needed_speed_up(offer: Offer, room: Room) -> float:
+    return 1 + _MARGIN + _MARGIN_FOR_MEMORY * offer.memory.resident / room.in_use
 
 
 def odds_after(outcome: Outcome, *, was_unlucky: bool = False, paid_off: bool = False) -> float:
@@ -349,9 +353,9 @@ def odds_after(outcome: Outcome, *, was_unlucky: bool = False, paid_off: bool = 
     return 1 / 16 if was_unlucky else 1 / 2
 
 
-def has_paid_off(plan: Plan, verdict: Verdict, seconds_run: float) -> bool:
-    speed_up = verdict.speed_up or 1 / (1 - plan.share)
-    return seconds_run * (speed_up - 1) >= (verdict.build_seconds or plan.seconds)
+def has_paid_off(offer: Offer, verdict: Verdict, seconds_run: float) -> bool:
+    speed_up = verdict.speed_up or 1 / (1 - offer.share)
+    return seconds_run * (speed_up - 1) >= (verdict.build_seconds or offer.seconds)
 
 
 def is_worth_storing(history: History) -> bool:

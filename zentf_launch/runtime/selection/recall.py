@@ -10,14 +10,14 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from ...shared.store import Entry, digest
+from ...shared.store import Stored, digest
 from ..assumptions.precision import BY_NAME
 from ..engines.contract import Sharing
 from ..events import log
 from ..process.interrupts import contained
 from ..state import runtime
 from . import keys, policy
-from .verdicts import History, Variant, Verdict
+from .verdicts import History, Recipe, Verdict
 
 _KIND = "verdicts"
 _MOST_PROGRAMS, _MOST_PENDING = 8, 2000
@@ -44,12 +44,12 @@ class Remembered(NamedTuple):
 
 
 def _stored(verdict: Verdict) -> dict[str, Any]:
-    variant = verdict.variant
+    recipe = verdict.recipe
     return {
-        "engine": variant.engine,
-        "precision": variant.precision.name,
-        "sizes": variant.sizes,
-        "sharing": variant.sharing,
+        "engine": recipe.engine,
+        "precision": recipe.precision.name,
+        "sizes": recipe.sizes,
+        "sharing": recipe.sharing,
         "outcome": _STORED_AS.get(verdict.outcome, "postponed"),
         "ratios": verdict.ratios,
         "speed_up": verdict.speed_up,
@@ -60,18 +60,18 @@ def _stored(verdict: Verdict) -> dict[str, Any]:
 def _verdict(stored: dict[str, Any]) -> Verdict:
     sizes = stored["sizes"] and tuple(map(tuple, stored["sizes"]))
     precision, sharing = BY_NAME[stored["precision"]], Sharing(*stored["sharing"])
-    variant = Variant(stored["engine"], precision, () if sizes == [] else sizes, sharing)
+    recipe = Recipe(stored["engine"], precision, () if sizes == [] else sizes, sharing)
     outcome: Any = _READ_AS.get(stored["outcome"], "postponed")
     known = {name: stored[name] for name in ("speed_up", "build_seconds")}
     odds = policy.odds_after(outcome, was_unlucky=outcome == "postponed")
-    return Verdict(variant, outcome, ratios=tuple(stored["ratios"]), odds=odds, **known)
+    return Verdict(recipe, outcome, ratios=tuple(stored["ratios"]), odds=odds, **known)
 
 
 class Recall:
     """One target's record. It holds neither the target nor its builds, so it can outlive them."""
 
     def __init__(
-        self, name: str, identity: Identity, history: History, verdicts: dict[Variant, Verdict]
+        self, name: str, identity: Identity, history: History, verdicts: dict[Recipe, Verdict]
     ) -> None:
         self._name, self._identity, self._history, self._verdicts = (
             name,
@@ -95,8 +95,8 @@ class Recall:
             self._subject = self._subject or digest(self._identity.outline)
             if not self._store.knows(_KIND, self._subject):
                 return Remembered()
-            if entry := self._store.get(_KIND, self._subject, self._parts):
-                return self._read(entry.value)
+            if stored := self._store.get(_KIND, self._subject, self._parts):
+                return self._read(stored.value)
             if runtime.config.verbose and (
                 parts := self._store.why_missed(_KIND, self._subject, self._parts)
             ):
@@ -155,7 +155,7 @@ class Recall:
             found = [
                 x
                 for x in self._verdicts.copy().values()
-                if x.outcome != "postponed" or x.variant.engine == policy.TRACE
+                if x.outcome != "postponed" or x.recipe.engine == policy.TRACE
             ]
             verdicts = [
                 _stored(x._replace(outcome="kept") if x.outcome == "remembered" else x)
@@ -169,7 +169,7 @@ class Recall:
                 "uses": 0 if is_fresh else record["uses"] + 1,
                 "raced": time.time() if is_fresh else record["raced"],
             }
-            self._store.put(_KIND, self._subject, Entry(self._parts, value))
+            self._store.put(_KIND, self._subject, Stored(self._parts, value))
 
 
 _pending: list[Recall] = []

@@ -1,15 +1,16 @@
-"""What a controller speeds up: a traced function, or the Python of a Keras object."""
+"""What a controller speeds up: a traced function, a `Session.run`, or a Keras object's Python."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from typing import Any, Protocol
 
 from ..assumptions.guards import Guard
 from ..assumptions.sizes import Sizes
-from ..engines.contract import Plan
+from ..engines.contract import Offer
 from .audit import Audit
-from .dispatch import Entry
+from .dispatch import Runner
 from .recall import Identity
-from .verdicts import Variant, Verdict
+from .verdicts import Recipe, Verdict
 
 
 class Sample(Protocol):
@@ -24,55 +25,71 @@ class Sample(Protocol):
         """False if the next call must be sampled too."""
 
 
-class Target(Protocol):
-    """Only `plans`, `build` and `verify` may run on the build thread."""
+class Target(ABC):
+    """Only `offers`, `build` and `verify` may run on the build thread."""
 
     name: str
     # The program's own way to run a call.
-    reference: Entry
-    # The cost of `plans`, or None if there is nothing more to find.
-    survey: Plan | None
+    reference: Runner
+    # The cost of `offers`, or None if there is nothing more to find.
+    survey: Offer | None = None
 
+    @abstractmethod
     def identity(self, call: Any) -> Identity:
-        """By which a later run finds it in the store."""
+        """The key by which a later run finds this target in the store."""
 
-    def note_remembered(self, verdicts: Sequence[Verdict]) -> None: ...
-
+    @abstractmethod
     def sizes_of(self, call: Any) -> Sizes: ...
 
-    def default(self, call: Any, *, freeze: bool, is_brief: bool = False) -> Entry | None:
+    def default(self, call: Any, *, freeze: bool, is_brief: bool = False) -> Runner | None:
         """What runs calls from the first, in place of the reference.
 
         `is_brief` says that a stored winner is about to take over.
         """
+        return None
 
-    def first_plans(self, call: Any) -> list[Plan]:
-        """Those that need no survey. While one of them could run a call, no others are sought."""
+    @abstractmethod
+    def first_offers(self, call: Any) -> list[Offer]:
+        """Offers that need no survey. While one of them could run a call, no others are sought."""
 
-    def plans(self, call: Any, call_seconds: float, only: Collection[str] | None) -> list[Plan]:
-        """Of all engines, or only of those that are named."""
+    def offers(self, call: Any, call_seconds: float, only: Collection[str] | None) -> list[Offer]:
+        """The survey: asks every engine for an offer, or `only` the engines that are named."""
+        return []
 
-    def is_ready(self, plan: Plan, call: Any) -> bool:
-        """False while a build of the plan needs more calls to learn from."""
+    def is_ready(self, offer: Offer, call: Any) -> bool:
+        """False while a build of the offer needs more calls to learn from."""
+        return True
 
-    def guards(self, plan: Plan, call: Any) -> Sequence[Guard]:
-        """What a build of the plan would assume, as far as that is known before it is made."""
+    def guards(self, offer: Offer, call: Any) -> Sequence[Guard]:
+        """What a build of the offer would assume, as far as that is known before it is made."""
+        return []
 
-    def sample(self, call: Any, plan: Plan, *, to_build: bool) -> Sample | None:
+    @abstractmethod
+    def sample(self, call: Any, offer: Offer, *, to_build: bool) -> Sample | None:
         """Raises only the program's own errors. None if this call will not do."""
 
-    def build(self, plan: Plan, variant: Variant, sample: Any) -> Entry: ...
+    @abstractmethod
+    def build(self, offer: Offer, recipe: Recipe, sample: Any) -> Runner: ...
 
-    def verify(self, entry: Entry, sample: Any) -> bool:
+    @abstractmethod
+    def verify(self, runner: Runner, sample: Any) -> bool:
         """False if this sample can show nothing. Raises `Wrong`."""
 
-    def audit(self, entry: Entry, call: Any) -> Audit | None:
+    @abstractmethod
+    def audit(self, runner: Runner, call: Any) -> Audit | None:
         """Answers the call by the reference, and compares. None if nothing has been applied."""
 
-    def may_repeat(self, entry: Entry, error: Exception) -> bool: ...
+    @abstractmethod
+    def may_repeat(self, runner: Runner, error: Exception) -> bool: ...
 
+    @abstractmethod
     def announce(self, verdict: Verdict) -> None: ...
 
+    @abstractmethod
+    def note_remembered(self, verdicts: Sequence[Verdict]) -> None: ...
+
+    @abstractmethod
     def note_obstacle(self, why: str) -> None: ...
 
-    def note_answer(self, entry: Entry, seconds: float) -> None: ...
+    @abstractmethod
+    def note_answer(self, runner: Runner, seconds: float) -> None: ...

@@ -5,14 +5,14 @@ from typing import Literal, NamedTuple
 
 from ..assumptions.precision import Precision
 from ..assumptions.sizes import Pattern, Sizes, widened
-from ..engines.contract import ALONE, Plan, Sharing
+from ..engines.contract import ALONE, Offer, Sharing
 
 # Ever-changing sizes must not fill the memory.
 _MOST_SIZES = 2048
 _CALLS_OF_A_CROWD = 3
 
 
-class Variant(NamedTuple):
+class Recipe(NamedTuple):
     """One way to build a function."""
 
     engine: str
@@ -24,9 +24,9 @@ class Variant(NamedTuple):
         name = self.engine + (f" in {self.precision.name}" if self.precision.is_lowered else "")
         return name if self.sharing == ALONE else f"{name} with {self.sharing}"
 
-    def follows(self, plan: Plan) -> bool:
+    def follows(self, offer: Offer) -> bool:
         ours = self.engine, self.precision, self.sharing
-        return ours == (plan.engine, plan.precision, plan.sharing)
+        return ours == (offer.engine, offer.precision, offer.sharing)
 
 
 Outcome = Literal[
@@ -35,13 +35,13 @@ Outcome = Literal[
 
 
 class Verdict(NamedTuple):
-    """The latest finding on a variant.
+    """The latest finding on a recipe.
 
     A "wrong" one failed its verification, and a "mismatched" one an audit, which ends all tries of
     its engine. A "remembered" one was kept by an earlier run.
     """
 
-    variant: Variant
+    recipe: Recipe
     outcome: Outcome
     why: str = ""
     # The function's run time, and its number of calls, when it was reached.
@@ -52,7 +52,7 @@ class Verdict(NamedTuple):
     # Over the function's default, once a race has been won. A rebuild then needs no race.
     speed_up: float | None = None
     build_seconds: float | None = None
-    # What this and the variant's earlier verdicts have made of its engine's chance.
+    # What this and the recipe's earlier verdicts have made of its engine's chance.
     odds: float = 1.0
 
     @property
@@ -82,8 +82,8 @@ class History:
         self.unserved = Tally()
         # The same, since the first call.
         self.unaided = Tally()
-        # For a plan that freezes weights, the run time at which they were last seen to change.
-        self.stable_since: dict[Plan, float] = {}
+        # For an offer that freezes weights, the run time at which they were last seen to change.
+        self.stable_since: dict[Offer, float] = {}
         # Those that ran beside others, the most at once, and the number of the last such call.
         self.overlapping, self.most_callers, self._last_overlap = Tally(), 1, -_CALLS_OF_A_CROWD
 

@@ -55,7 +55,7 @@ def empty_variable(like: Any) -> Any:
 class Snapshot:
     """One call's arguments, with what its variables held.
 
-    The `frozen` variables are read only when needed: a write to one ends the trial anyway.
+    The `frozen` variables are read only when needed: a write to one ends the challenge anyway.
     """
 
     def __init__(
@@ -245,7 +245,7 @@ class Comparison:
     def error_of(self, executable: Executable, precision: Precision) -> float | None:
         """Of its results. None if this call can show nothing. Raises `Wrong`."""
         wanted, before, after = self._wanted
-        runtime.worker.stop_if_ending()
+        runtime.build_thread.stop_if_ending()
         noise: list[float] = []
 
         def measured_noise() -> list[float]:

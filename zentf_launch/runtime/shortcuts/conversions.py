@@ -19,7 +19,7 @@ from typing import Any
 import tensorflow as tf
 
 from ...shared.patching import Patch
-from ...shared.store import OF_A_PACKAGE, Entry, digest
+from ...shared.store import OF_A_PACKAGE, Stored, digest
 from ..compat import autograph
 from ..compat.lookup import require
 from ..config import Config
@@ -68,7 +68,7 @@ class _SourceFile:
     def save(self) -> None:
         if self._has_news:
             newest = dict(list(self.conversions.items())[-_MOST_FUNCTIONS_OF_A_FILE:])
-            runtime.store.put(_KIND, self._subject, Entry(self._parts, newest))
+            runtime.store.put(_KIND, self._subject, Stored(self._parts, newest))
 
 
 _files: dict[str, _SourceFile] = {}

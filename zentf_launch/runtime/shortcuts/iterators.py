@@ -69,7 +69,7 @@ def _noting(create: Callable[[Any, Any], None]) -> Callable[[Any, Any], None]:
 def _free(iterator: Any) -> None:
     """TensorFlow lets go of Python's lock while it frees the handle."""
     is_old = time.perf_counter() - _made.get(iterator, float("inf")) > _USUAL_SECONDS
-    if is_old and not (runtime.forked or runtime.worker.is_ending or sys.is_finalizing()):
+    if is_old and not (runtime.forked or runtime.build_thread.is_ending or sys.is_finalizing()):
         held = [vars(iterator).pop(core.ITERATOR_HANDLE)]
         _freeing.add(thread := threading.Thread(None, held.clear, "zentf-free", daemon=True))
         with contained():  # The process may start no more threads.
@@ -79,7 +79,7 @@ def _free(iterator: Any) -> None:
 
 def _wait_for_all() -> None:
     """Under `python`, the program would have waited longer for each."""
-    runtime.worker.is_ending = True
+    runtime.build_thread.is_ending = True
     for thread in list(_freeing):
         wait_for(thread)
 

@@ -200,7 +200,7 @@ def _counting(run: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(run)
     def counted_run(*args: Any, **kwargs: Any) -> Any:
         site = usage.site("session", "Session.run")
-        site.reason = "" if site.outcomes else _WITHOUT_AN_ENGINE
+        site.reason = "" if site.standings else _WITHOUT_AN_ENGINE
         return site.run(functools.partial(run, *args, **kwargs))
 
     return counted_run

@@ -20,7 +20,7 @@ from ..compat.tensors import tensor_of
 from ..config import Config
 from ..process.interrupts import contained
 from ..reporting import usage
-from ..reporting.usage import Site, running
+from ..reporting.usage import Site
 from ..state import here, runtime
 from ..targets.arguments import packer, signature
 from ..targets.hooked import call_trace
@@ -72,7 +72,7 @@ def _noting_traces(call: Callable[..., Any], function: Any, args: Any, kwargs: A
     traces, start = function.experimental_get_tracing_count(), perf_counter()
     result = call(function, *args, **kwargs)
     if traces != function.experimental_get_tracing_count() and tf.executing_eagerly():
-        site = running.site or usage.site("function", getattr(function, "__name__", "function"))
+        site = here.site or usage.site("function", getattr(function, "__name__", "function"))
         site.traces += 1
         site.seconds_tracing += perf_counter() - start
     return result
@@ -113,11 +113,7 @@ def _remembering(call: Callable[..., Any]) -> Callable[..., Any]:
                 # Or TensorFlow would see only the calls that trace, and warn of them.
                 core.retracing_detector.called_without_tracing(core.detector_key_of(function))
                 shortcut.calls += 1
-            if (
-                Site.measuring
-                and not running.site
-                and (found := runtime.functions.get(shortcut.name))
-            ):
+            if Site.measuring and not here.site and (found := runtime.functions.get(shortcut.name)):
                 if not found.site.gauge.wants_plain:
                     return found.site.run(shortcut, tensors, shapes=shortcut)
                 return found.site.run(

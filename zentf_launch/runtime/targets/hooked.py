@@ -13,7 +13,7 @@ from ..graph.effects import Access, kernel_state
 from ..graph.traced import Traced
 from ..process.interrupts import contained
 from ..reporting import usage
-from ..reporting.usage import Outcome, Site, running
+from ..reporting.usage import Site, Standing
 from ..state import here, runtime
 from . import stages
 from .function import with_traced_names
@@ -35,9 +35,9 @@ class HookedFunction:
         self._written = traced.written
         self._escaping = [at for at in self._written if traced.access[at] == Access.ESCAPE]
         self.arity, self._subject = len(args), subject_of(traced.name)
-        self._outcome = Outcome(self._subject)
+        self._standing = Standing(self._subject)
         if refuses_jit:
-            self._outcome.note("refused", "the program says jit_compile=False")
+            self._standing.note("refused", "the program says jit_compile=False")
             config = replace(config, jit="off")
         # A plain call of such a function would draw from another copy of its random stream.
         self._comparable = not kernel_state(traced.ops)
@@ -45,7 +45,7 @@ class HookedFunction:
         self._original = traced.original
         self.run: stages.Run = traced.original
         with contained(self._subject, "runs unchanged"):
-            self.run = stages.start(traced, args, config, self._outcome)
+            self.run = stages.start(traced, args, config, self._standing)
 
     @cached_property
     def site(self) -> Site:
@@ -53,13 +53,13 @@ class HookedFunction:
         return usage.site("function", self._subject)
 
     def __call__(self, function: Any, args: Sequence[Any]) -> list[Any]:
-        if (site := running.site) is None:
+        if (site := here.site) is None:
             site = self.site
             is_long = Site.measuring and site.seconds > _SHORTEST_COMPARED_CALL * site.count
             shapes = tuple(map(core.shape_of, args)) if is_long else None
             return site.run(self, function, args, shapes=shapes)
         if site is not self._last_site:
-            site.attach(self._outcome)
+            site.attach(self._standing)
             site.comparable &= self._comparable
             self._last_site = site
         here.steps_ahead -= 1

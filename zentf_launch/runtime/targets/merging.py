@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from ..compat import core
 from ..compat.tensors import tensor_of
-from ..engines.contract import Engine, Executable, Plan, Postponed, Refusal
+from ..engines.contract import Engine, Executable, Offer, Postponed, Refusal
 from ..graph import effects, rows
 from ..graph.editable import Graph
 from ..graph.reshaping import with_shapes
@@ -113,7 +113,7 @@ class Merged:
 
 
 def merged(
-    engine: Engine, graph: Graph, plan: Plan, args: Sequence[Any], reference: Executable
+    engine: Engine, graph: Graph, offer: Offer, args: Sequence[Any], reference: Executable
 ) -> Merged:
     """Each number of calls is compared with `reference`. Raises `Refusal` or `Wrong`."""
     if not ((places := places_of_rows(args)) and _keeps_rows_apart(graph, args)):
@@ -124,12 +124,12 @@ def merged(
         pair = [(each, reference(each)) for each in (args, other)]
     except tf.errors.OpError:
         raise Postponed("its sample was a bad request") from None
-    build = engine.build(_with_rows(graph, args, None), plan, args)
-    found = Merged(build, places, plan.sharing.merged_calls)
-    for count in range(2, plan.sharing.merged_calls + 1):
+    build = engine.build(_with_rows(graph, args, None), offer, args)
+    found = Merged(build, places, offer.sharing.merged_calls)
+    for count in range(2, offer.sharing.merged_calls + 1):
         calls, wanted = zip(*(pair[at.bit_count() % 2] for at in range(count)), strict=True)
         if (results := found.together(calls)) is None:
             raise Postponed("its checks declined the call")
         for ours, theirs in zip(results, wanted, strict=True):
-            compare_results(ours, theirs, plan.precision)
+            compare_results(ours, theirs, offer.precision)
     return found

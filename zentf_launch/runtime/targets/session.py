@@ -19,16 +19,16 @@ from ..compat import core
 from ..compat.tensors import tensor_of
 from ..config import Config
 from ..engines import Lineup, lineup
-from ..engines.contract import Plan
+from ..engines.contract import Offer
 from ..graph.effects import Access
 from ..graph.pruned import Pruned
 from ..graph.traced import Traced
 from ..process.interrupts import contained
 from ..process.memory import Memory
-from ..reporting.usage import Outcome
+from ..reporting.usage import Standing
 from ..selection.controller import Controller
-from ..selection.dispatch import Entry
-from ..selection.verdicts import Variant
+from ..selection.dispatch import Runner
+from ..selection.verdicts import Recipe
 from ..selection.verify import Comparison, empty_variable
 from ..state import here
 from .function import FunctionTarget
@@ -83,11 +83,11 @@ class SessionTarget(FunctionTarget):
     """Its calls are those of a function, whose variables are empty until a build needs them."""
 
     def __init__(
-        self, traced: Traced, config: Config, outcome: Outcome, session: "SessionRun"
+        self, traced: Traced, config: Config, standing: Standing, session: "SessionRun"
     ) -> None:
         every, others = lineup(config), {row.name for row in ENGINES}
         challengers = [each for each in every.challengers if each[0] in others]
-        super().__init__(traced, Lineup((), every.forced, challengers), config, outcome)
+        super().__init__(traced, Lineup((), every.forced, challengers), config, standing)
         self._session = session
         # Made before the variables were last copied, so that it misses no write.
         self._copied: Unwritten | None = None
@@ -95,38 +95,38 @@ class SessionTarget(FunctionTarget):
     def _freezable(self, graph: Any, call: Sequence[Any]) -> frozenset[str]:
         return frozenset(graph.variables)
 
-    def _plans(self, *args: Any, **kwargs: Any) -> list[Plan]:
+    def _offers(self, *args: Any, **kwargs: Any) -> list[Offer]:
         """Only a build that holds the weights waits for them to stay still."""
         with as_tensorflow_2():
-            found = super()._plans(*args, **kwargs)
+            found = super()._offers(*args, **kwargs)
         copies = self._session.memory
         return [
-            plan._replace(memory=plan.memory.plus(copies))
-            for plan in found
-            if plan.frozen or not self._traced.variables
+            offer._replace(memory=offer.memory.plus(copies))
+            for offer in found
+            if offer.frozen or not self._traced.variables
         ]
 
-    def guards(self, plan: Plan, call: Sequence[Any]) -> Sequence[Guard]:
-        return [Unwritten(self._session.writes)] if plan.frozen else []
+    def guards(self, offer: Offer, call: Sequence[Any]) -> Sequence[Guard]:
+        return [Unwritten(self._session.writes)] if offer.frozen else []
 
-    def sample(self, call: Sequence[Any], plan: Plan, *, to_build: bool) -> Comparison | None:
-        if to_build and plan.frozen and not (self._copied and self._copied.holds(None)):
+    def sample(self, call: Sequence[Any], offer: Offer, *, to_build: bool) -> Comparison | None:
+        if to_build and offer.frozen and not (self._copied and self._copied.holds(None)):
             guard = Unwritten(self._session.writes)
             if not self._session.copy_variables():
                 return None
             self._copied = guard
-        return super().sample(call, plan, to_build=to_build)
+        return super().sample(call, offer, to_build=to_build)
 
-    def build(self, plan: Plan, variant: Variant, sample: Comparison) -> Entry:
+    def build(self, offer: Offer, recipe: Recipe, sample: Comparison) -> Runner:
         copied = self._copied
         with as_tensorflow_2():
-            entry = super().build(plan, variant, sample)
-        entry.guards = (copied,) if copied else ()
-        return entry
+            runner = super().build(offer, recipe, sample)
+        runner.guards = (copied,) if copied else ()
+        return runner
 
-    def verify(self, entry: Entry, sample: Comparison) -> bool:
+    def verify(self, runner: Runner, sample: Comparison) -> bool:
         with as_tensorflow_2():
-            return super().verify(entry, sample)
+            return super().verify(runner, sample)
 
 
 class SessionRun:
@@ -134,7 +134,7 @@ class SessionRun:
 
     def __init__(self, pruned: Pruned, run: RunSession, writes: Writes, config: Config) -> None:
         self._pruned, self._run, self.writes = pruned, run, writes
-        self.outcome = Outcome("Session.run")
+        self.standing = Standing("Session.run")
         self._controller: Controller | None = None
         held = [tf.TensorSpec(x.shape, x.dtype.base_dtype) for x in pruned.readers]
         size = sum(x.shape.num_elements() * x.dtype.size for x in held)
@@ -158,7 +158,7 @@ class SessionRun:
             pruned.fingerprint,
         )
         config = replace(config, int8_tolerance=None)
-        self._target = SessionTarget(traced, config, self.outcome, self)
+        self._target = SessionTarget(traced, config, self.standing, self)
         with as_tensorflow_2():
             self._handles = [empty_variable(each) for each in held]
 

@@ -11,12 +11,12 @@ from ..assumptions.precision import allowed_by
 from ..compat import core
 from ..config import Config
 from ..engines import Lineup, lineup
-from ..engines.contract import Request
+from ..engines.contract import Terms
 from ..engines.tensorflow import TensorFlow
 from ..graph import analysis, effects, split
 from ..graph.editable import Graph, Node
 from ..graph.traced import Traced
-from ..reporting.usage import Outcome, waiting
+from ..reporting.usage import Standing, waiting
 from ..selection.controller import Controller
 from .function import FunctionTarget
 
@@ -37,21 +37,21 @@ def cpu_only() -> bool:
     return all(device.device_type == "CPU" for device in tf.config.list_logical_devices())
 
 
-def _controller(traced: Traced, args: Sequence[Any], config: Config, outcome: Outcome) -> Run:
+def _controller(traced: Traced, args: Sequence[Any], config: Config, standing: Standing) -> Run:
     if not effects.is_pure(traced.ops):
         config = replace(config, int8_tolerance=None)
     engines = lineup(config)
     if obstacle := effects.unrepeatable(traced.ops):
-        outcome.note("refused", f"not compiled: {obstacle} keeps state or a random stream")
+        standing.note("refused", f"not compiled: {obstacle} keeps state or a random stream")
         engines = Lineup(engines.defaults)
     elif not traced.is_repeatable or core.context.is_async():
-        outcome.note("refused", "not compiled: its calls cannot be repeated for a comparison")
+        standing.note("refused", "not compiled: its calls cannot be repeated for a comparison")
         engines = Lineup(engines.defaults)
     if not config.int8_tolerance:
-        return Controller(FunctionTarget(traced, engines, config, outcome), args)
+        return Controller(FunctionTarget(traced, engines, config, standing), args)
     from .int8 import Int8Target
 
-    target = Int8Target(traced, engines, config, outcome)
+    target = Int8Target(traced, engines, config, standing)
     return target.sampling(Controller(target, args))
 
 
@@ -62,7 +62,7 @@ def _only_reads_one_batch(graph: Graph) -> bool:
     return len(reads) == 1 and effects.is_pure(graph.op_types(others))
 
 
-def _in_stages(traced: Traced, config: Config, outcome: Outcome) -> Run | None:
+def _in_stages(traced: Traced, config: Config, standing: Standing) -> Run | None:
     """Iterator reads, random draws and prints run in parts of their own, which never change."""
     graph = traced.graph()
 
@@ -84,9 +84,9 @@ def _in_stages(traced: Traced, config: Config, outcome: Outcome) -> Run | None:
         return None
     inner = traced.part(cut.body.graph, cut.body.takes, bypass_plugin=config.plugin_active)
     reads_first = cut.prologue and _only_reads_one_batch(cut.prologue.graph)
-    tensorflow, request = TensorFlow(config), Request(allowed_by(config)[0])
+    tensorflow, terms = TensorFlow(config), Terms(allowed_by(config)[0])
     before, after = (
-        part and tensorflow.build(part.graph, tensorflow.offer(part.graph, request), ())
+        part and tensorflow.build(part.graph, tensorflow.estimate(part.graph, terms), ())
         for part in (cut.prologue, cut.epilogue)
     )
     if before and any(op.startswith("Iterator") for op in fixed.values()):
@@ -95,7 +95,7 @@ def _in_stages(traced: Traced, config: Config, outcome: Outcome) -> Run | None:
 
     def run_body(args: Sequence[Any]) -> list[Any]:
         if not started:
-            started.append(_controller(inner, args, config, outcome))
+            started.append(_controller(inner, args, config, standing))
         return started[0](args)
 
     whole: Run = split.joined(cut, before, run_body, after)
@@ -122,15 +122,15 @@ def _is_inference(traced: Traced) -> bool:
     return not analysis.takes_gradients(traced.graph())
 
 
-def start(traced: Traced, args: Sequence[Any], config: Config, outcome: Outcome) -> Run:
+def start(traced: Traced, args: Sequence[Any], config: Config, standing: Standing) -> Run:
     if traced.compiled_by_program or not cpu_only():
         why = "the program compiles it" if cpu_only() else "there is a GPU"
-        outcome.note("refused", f"not compiled: {why}")
+        standing.note("refused", f"not compiled: {why}")
         return traced.original
     if config.int8_tolerance and not _is_inference(traced):
         config = replace(config, int8_tolerance=None)
     has_engines = config.jit != "off" or config.engine != "tensorflow"
     worth_cutting = has_engines and not analysis.HEAVY.isdisjoint(traced.ops)
     has_fixed_part = effects.unrepeatable(traced.ops) or (config.int8_tolerance and traced.written)
-    staged = worth_cutting and has_fixed_part and _in_stages(traced, config, outcome)
-    return staged or _controller(traced, args, config, outcome)
+    staged = worth_cutting and has_fixed_part and _in_stages(traced, config, standing)
+    return staged or _controller(traced, args, config, standing)

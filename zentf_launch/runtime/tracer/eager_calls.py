@@ -1,6 +1,5 @@
 """The eager calls of one Keras object, each kind of them under a controller of its own."""
 
-import threading
 import weakref
 from collections.abc import Callable
 from functools import partial
@@ -15,20 +14,11 @@ from ..reporting.usage import Site
 from ..selection.controller import Controller
 from ..state import here, runtime
 from .call import Call
-from .shortcuts import is_debugged
-from .target import CaptureTarget
+from .exclusive import is_debugged
+from .target import EagerTarget
 
 _MOST_KINDS, _MOST_WITHOUT_SIDECAR = 16, 64
-_SIDECAR_KEY = "zentf_capture"
-
-
-class _Outer(threading.local):
-    """Whether the caller may yet be traced as a whole, so that its parts need no traces."""
-
-    is_hopeful = False
-
-
-outer = _Outer()
+_SIDECAR_KEY = "zentf_eager_calls"
 
 
 def _eager_mode(call: Call) -> str | None:
@@ -46,14 +36,14 @@ def _eager_mode(call: Call) -> str | None:
 
 
 def _run_plainly(run: Callable[[], Any], *, holds_parts_back: bool) -> Any:
-    outer.is_hopeful = holds_parts_back
+    here.caller_may_be_traced = holds_parts_back
     try:
         return run()
     finally:
-        outer.is_hopeful = False
+        here.caller_may_be_traced = False
 
 
-class Capture:
+class EagerCalls:
     """It holds no reference to the object, and is never saved or copied with it."""
 
     def __init__(self, owner: Any, kind: str) -> None:
@@ -86,7 +76,7 @@ class Capture:
             known = list(self._controllers.items())
             least = min(known, key=lambda x: (bool(x[1].ledger.kept), x[1].ledger.history.seconds))
             self._controllers.pop(least[0], None)
-        return self._controllers.setdefault(call.kind, Controller(CaptureTarget(self, call), call))
+        return self._controllers.setdefault(call.kind, Controller(EagerTarget(self, call), call))
 
     def _run(self, call: Call) -> Any:
         if here.plain:
@@ -108,22 +98,22 @@ class Capture:
         if call and not (mode := _eager_mode(call)):
             shapes = (call.kind, call.sizes) if Site.measuring else None
             return self.site.run(self._run, call, shapes=shapes)
-        if not self.site.outcomes:
+        if not self.site.standings:
             self.explain((call and mode) or "its arguments are not all tensors, arrays or literals")
         eager = partial(method, owner, *args, **kwargs)
         return self.site.run(partial(_run_plainly, eager, holds_parts_back=bool(call)))
 
 
 # By the id of objects, such as losses, that have nowhere to keep theirs.
-_without_sidecar: dict[int, tuple[Any, Capture]] = {}
+_without_sidecar: dict[int, tuple[Any, EagerCalls]] = {}
 
 
-def state_without_capture(sidecar: Any) -> dict[str, Any]:
-    """What `copy` and `pickle` take from the object on which a `Capture` is kept."""
+def state_without_calls(sidecar: Any) -> dict[str, Any]:
+    """What `copy` and `pickle` take from the object on which an `EagerCalls` is kept."""
     return {name: value for name, value in vars(sidecar).items() if name != _SIDECAR_KEY}
 
 
-def capture_of(owner: Any, kind: str) -> Capture:
+def eager_calls_of(owner: Any, kind: str) -> EagerCalls:
     holder, key = keras_parts.sidecar_of(owner), id(owner)
     if holder is None:
         reference, found = _without_sidecar.get(key, (None, None))
@@ -132,7 +122,7 @@ def capture_of(owner: Any, kind: str) -> Capture:
         found = vars(holder).get(_SIDECAR_KEY)
     if found and found.owner_id == key and found.generation == runtime.generation:
         return found
-    found = Capture(owner, kind)
+    found = EagerCalls(owner, kind)
     if holder is not None:
         vars(holder)[_SIDECAR_KEY] = found
         return found

@@ -22,10 +22,10 @@ from ..graph import eager_origin
 from ..graph.effects import BRANCHES, CONTROL_FLOW, LOOPS, with_callees
 from ..process.interrupts import is_in_a_handler
 from ..process.ownership import is_library, package_of_code, package_of_value
+from .exclusive import collector_paused
 from .loops import carries_gradient, keeps_gradient_kinds
 from .python.record import place_of
 from .replay import op_by_op
-from .shortcuts import collector_paused
 
 # TensorFlow's answer when a gradient may itself be differentiated, or taken twice.
 _HIGHER_ORDER = 2

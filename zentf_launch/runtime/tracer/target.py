@@ -8,31 +8,31 @@ import math
 import os
 import random
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ...shared.store import digest
-from ..assumptions.guards import Guard
 from ..assumptions.precision import FP32, allowed_by
 from ..assumptions.sizes import Pattern, Sizes, fits, is_exact
 from ..compat import core, keras_parts
-from ..engines.contract import Plan, Refusal
+from ..engines.contract import Offer, Refusal
 from ..events import brief, log
 from ..process.interrupts import contained, raise_if_interrupt
 from ..selection import policy
 from ..selection.audit import Audit, audit_of
-from ..selection.dispatch import Entry
+from ..selection.dispatch import Runner
 from ..selection.recall import Identity
-from ..selection.verdicts import Variant, Verdict
+from ..selection.target import Target
+from ..selection.verdicts import Recipe, Verdict
 from ..selection.verify import Wrong, are_identical
 from ..state import here, runtime
 from . import sharing
 from .call import Call
+from .exclusive import collector_paused, only_tracer
 from .gradients import Undifferentiable
 from .python.guards import Guards
 from .python.record import Record, values_of
 from .refusals import Refused, Untraceable
-from .shortcuts import collector_paused, only_tracer
 from .trace import Trace
 from .tracing import new_recorder
 
@@ -78,14 +78,12 @@ class _Traced:
         return (results,)
 
 
-class CaptureTarget:
-    """`capture` is the `Capture` of the object that is called."""
+class EagerTarget(Target):
+    """`calls` is the `EagerCalls` of the object that is called."""
 
-    survey: Plan | None = None
-
-    def __init__(self, capture: Any, call: Call) -> None:
-        self._capture, self.name = capture, capture.name
-        self.reference = Entry(Variant("eager", FP32), self._eager)
+    def __init__(self, calls: Any, call: Call) -> None:
+        self._calls, self.name = calls, calls.name
+        self.reference = Runner(Recipe("eager", FP32), self._eager)
         # The kind of its calls names these by id, which Python could otherwise reuse.
         self._given = call.variables
         # The variables that its traces write.
@@ -105,7 +103,7 @@ class CaptureTarget:
             self._is_hopeful = len(self._exact_sizes) <= _FEW_SIZES
         traced = self._traced_sizes
         is_next = bool(traced) and not any(fits(call.sizes, each) for each in traced)
-        return (self._capture.run_eagerly(call, holds_parts_back=self._is_hopeful or is_next),)
+        return (self._calls.run_eagerly(call, holds_parts_back=self._is_hopeful or is_next),)
 
     def identity(self, call: Call) -> Identity:
         """A model has no graph yet, so it goes by its class, its name and its weights' shapes."""
@@ -117,7 +115,7 @@ class CaptureTarget:
         return Identity(outline, functools.partial(digest, weights))
 
     def note_remembered(self, verdicts: Sequence[Verdict]) -> None:
-        self._capture.site.cached = True
+        self._calls.site.cached = True
         self._is_hopeful = any(each.outcome == "remembered" for each in verdicts)
         if any(each.outcome == "mismatched" for each in verdicts):
             self.note_obstacle("its trace failed an audit in an earlier run")
@@ -125,27 +123,15 @@ class CaptureTarget:
     def sizes_of(self, call: Call) -> Sizes:
         return call.sizes
 
-    def default(self, call: Call, *, freeze: bool, is_brief: bool = False) -> None:
-        return None
-
-    def first_plans(self, call: Call) -> list[Plan]:
+    def first_offers(self, call: Call) -> list[Offer]:
         layers = len(list(keras_parts.layers_of(call.owner)))
         return [policy.trace_of(layers, len(call.variables))]
 
-    def plans(self, call: Call, call_seconds: float, only: Collection[str] | None) -> list[Plan]:
-        return []
-
-    def is_ready(self, plan: Plan, call: Call) -> bool:
-        return True
-
-    def guards(self, plan: Plan, call: Call) -> Sequence[Guard]:
-        return []
-
     def _observed(self, call: Call, before: dict[int, Any], record: Record | None) -> Observed:
-        results = self._capture.run_eagerly(call, holds_parts_back=True)
+        results = self._calls.run_eagerly(call, holds_parts_back=True)
         return Observed(call, (results,), before, call.keras.surroundings(), record)
 
-    def sample(self, call: Call, plan: Plan, *, to_build: bool) -> Observed | None:
+    def sample(self, call: Call, offer: Offer, *, to_build: bool) -> Observed | None:
         if not to_build:
             before = {}
             with contained():
@@ -158,7 +144,7 @@ class CaptureTarget:
             if recorder is None:
                 return None
             with recorder.recording(call.owner, call.variables) as record:
-                results = self._capture.run_eagerly(call, holds_parts_back=True)
+                results = self._calls.run_eagerly(call, holds_parts_back=True)
         # A first call builds layers and sets attributes, which later calls leave alone.
         is_complete, self._has_run = self._has_run or not record.refusal, True
         surroundings = call.keras.surroundings()
@@ -183,7 +169,7 @@ class CaptureTarget:
 
     def _own_or_shared(self, sample: Observed, record: Record, sizes: Sizes) -> tuple[Trace, Any]:
         call = sample.call
-        if record.has_users_code or call.variables or not self._capture.may_share:
+        if record.has_users_code or call.variables or not self._calls.may_share:
             return self._trace(sample, record, sizes), None
         configuration, named = sharing.configuration(record)
         key: Any = type(call.owner), call.kind, sizes, runtime.generation, configuration
@@ -195,9 +181,9 @@ class CaptureTarget:
         shared = sharing.traces[key] = sharing.Shared(trace, record.variables, named)
         return trace, shared
 
-    def _build(self, variant: Variant, sample: Observed) -> Entry:
+    def _build(self, recipe: Recipe, sample: Observed) -> Runner:
         record, call = sample.record, sample.call
-        assert record and variant.sizes is not None
+        assert record and recipe.sizes is not None
         if any(map(keras_parts.losses_of_call, keras_parts.layers_of(call.owner))):
             raise Untraceable("each call adds to model.losses")
         if record.refusal:
@@ -207,7 +193,7 @@ class CaptureTarget:
         with only_tracer() as may_trace, collector_paused(), core.record.stop_recording():
             if not may_trace:
                 raise Untraceable("another thread was tracing")
-            trace, shared = self._own_or_shared(sample, record, variant.sizes)
+            trace, shared = self._own_or_shared(sample, record, recipe.sizes)
         written, now = trace.written_handles(call.tensors), values_of(record.variables)
         for handle, before in record.values_before.items():
             if handle not in written and not are_identical(before, now[handle]):
@@ -218,33 +204,33 @@ class CaptureTarget:
             reader = os.path.basename(min(trace.doubts))
             log.add("info", self.name, f"each new size is checked, as {reader} looks at sizes")
         executable = _Traced(trace, sample, shared)
-        return Entry(variant, executable, [record.guards], is_proven=not trace.doubts)
+        return Runner(recipe, executable, [record.guards], is_proven=not trace.doubts)
 
-    def build(self, plan: Plan, variant: Variant, sample: Observed) -> Entry:
+    def build(self, offer: Offer, recipe: Recipe, sample: Observed) -> Runner:
         try:
-            return self._build(variant, sample)
+            return self._build(recipe, sample)
         except Refused as refused:
-            self._capture.hints[str(refused)] = refused.cause.hint
+            self._calls.hints[str(refused)] = refused.cause.hint
             raise
 
-    def verify(self, entry: Entry, sample: Observed) -> bool:
-        assert isinstance(entry.executable, _Traced)
-        if not entry.holds(sample.call):
+    def verify(self, runner: Runner, sample: Observed) -> bool:
+        assert isinstance(runner.executable, _Traced)
+        if not runner.holds(sample.call):
             return False
         given = sample.call.tensors, sample.outputs[0], sample.before
         try:
-            error = entry.executable.trace.error_against(*given, allowed_by(runtime.config)[0])
+            error = runner.executable.trace.error_against(*given, allowed_by(runtime.config)[0])
         except Undifferentiable as error:
             raise Untraceable(str(error)) from None
         # For exact sizes, a trace is the very call that was observed.
-        if error is None and not (is_exact(entry.variant.sizes) or entry.sizes.is_proven):
+        if error is None and not (is_exact(runner.recipe.sizes) or runner.sizes.is_proven):
             raise Refusal("it writes large variables, and its shapes change")
         return True
 
-    def audit(self, entry: Entry, call: Call) -> Audit | None:
+    def audit(self, runner: Runner, call: Call) -> Audit | None:
         """The trace runs on TensorFlow's own kernels here, as its engine has audits of its own."""
-        assert isinstance(entry.executable, _Traced)
-        trace, before = entry.executable.trace, None
+        assert isinstance(runner.executable, _Traced)
+        trace, before = runner.executable.trace, None
         size = sum(x.dtype.size * (x.shape.num_elements() or 0) for x in trace.variables)
         with contained():
             if not trace.written or runtime.memory.has_room_for(2 * size):
@@ -267,36 +253,36 @@ class CaptureTarget:
             is_still = all(
                 are_identical(x, now[at]) for at, x in before.items() if at not in written
             )
-            return not (is_still and entry.holds(call))
+            return not (is_still and runner.holds(call))
 
         return audit_of(sample.outputs, compare, is_excused)
 
-    def may_repeat(self, entry: Entry, error: Exception) -> bool:
+    def may_repeat(self, runner: Runner, error: Exception) -> bool:
         """The eager call then raises the error in its own words."""
-        assert isinstance(entry.executable, _Traced)
-        return not entry.executable.trace.written
+        assert isinstance(runner.executable, _Traced)
+        return not runner.executable.trace.written
 
     def announce(self, verdict: Verdict) -> None:
         _, outcome, why = verdict[:3]
         # After open sizes have been refused, exact ones are next, unless too many sizes come.
         self._exact_sizes = self._exact_sizes or set()
-        self._is_hopeful &= outcome == "refused" and not is_exact(verdict.variant.sizes)
-        traced = [*self._traced_sizes, verdict.variant.sizes]
+        self._is_hopeful &= outcome == "refused" and not is_exact(verdict.recipe.sizes)
+        traced = [*self._traced_sizes, verdict.recipe.sizes]
         self._traced_sizes = traced if outcome == "kept" and not is_exact(traced[-1]) else []
         if outcome == "kept":
-            self._capture.explain("")
+            self._calls.explain("")
             log.add("rewritten", self.name, "its eager calls are traced")
         elif outcome == "expired":
             log.add("expired", self.name, f"its trace was dropped: {why}")
         elif outcome == "lost":
-            self._capture.explain(f"its trace, with its guards, had {why}")
+            self._calls.explain(f"its trace, with its guards, had {why}")
         else:
             is_wrong = outcome in ("wrong", "mismatched")
-            self._capture.explain(f"as a trace, {why}" if is_wrong else why)
+            self._calls.explain(f"as a trace, {why}" if is_wrong else why)
 
     def note_obstacle(self, why: str) -> None:
         self._is_hopeful, self._traced_sizes = False, []
-        self._capture.explain(why)
+        self._calls.explain(why)
 
-    def note_answer(self, entry: Entry, seconds: float) -> None:
+    def note_answer(self, runner: Runner, seconds: float) -> None:
         self._has_run = True

@@ -1,5 +1,6 @@
 """Runs some Python on placeholders, under the recorder, to get its graph."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -14,7 +15,6 @@ from .python.guards import Guards
 from .python.record import Record
 from .python.recorder import Recorder
 from .refusals import Refused, Unmodelled
-from .shortcuts import dense_as_one_matmul
 
 
 class Recorded(NamedTuple):
@@ -46,6 +46,28 @@ def _eager_state_refused(recorder: Recorder) -> list[Patch]:
     return [Patch(core.pywrap_tfe, x, functools.partial(refusing, at)) for x, at in entries]
 
 
+def _dense_as_one_matmul() -> contextlib.AbstractContextManager[None]:
+    """Keras 2's Dense makes 30 ops on a sequence, where one will do. Other graphs are unchanged."""
+    graph = tf.compat.v1.get_default_graph()
+
+    def shortened(tensordot: Callable[..., Any]) -> Callable[..., Any]:
+        def shorter(a: Any, b: Any, axes: Any, name: str | None = None) -> Any:
+            is_dense = (
+                tf.compat.v1.get_default_graph() is graph
+                and isinstance(a, tf.Tensor)
+                and isinstance(b, tf.Variable)
+                and b.shape.rank == 2
+                and type(axes) is list
+                and axes == [[(a.shape.rank or 0) - 1], [0]]
+                and a.shape.rank > 1
+            )
+            return tf.matmul(a, b) if is_dense else tensordot(a, b, axes, name)
+
+        return shorter
+
+    return registry.during("tracing", [Patch(tf.compat.v2, "tensordot", shortened)])
+
+
 def recorded_trace(
     python: Callable[..., Any],
     specs: Sequence[Any],
@@ -61,7 +83,7 @@ def recorded_trace(
     @tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
     @functools.wraps(python)
     def shortened(*placeholders: Any) -> Any:
-        with dense_as_one_matmul():
+        with _dense_as_one_matmul():
             return python(*placeholders)
 
     recorder = new_recorder(guards, is_tracing=True)

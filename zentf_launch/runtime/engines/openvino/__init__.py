@@ -12,7 +12,7 @@ from ...graph import analysis, costs, split
 from ...graph.editable import Graph
 from ...process.memory import Memory
 from ...process.threads import compute_threads
-from ..contract import Executable, Plan, Quantiser, Refusal, Request
+from ..contract import Executable, Offer, Quantiser, Refusal, Terms
 from ..partial import PartialEngine, main_obstacle
 from . import int8, library, lowering, vetting
 from .executable import Compiled, is_narrow
@@ -66,18 +66,18 @@ class OpenVino(PartialEngine):
             raise Refusal(main_obstacle(graph, obstacles) if obstacles else "little would gain")
         return body
 
-    def plan(self, graph: Graph, request: Request) -> Plan | Refusal:
-        plan = super().plan(graph, request)
-        if isinstance(plan, Refusal) or not request.precision.is_int8:
-            return plan
-        return int8.offer(graph.freezing(plan.frozen), plan, request, self._config)
+    def offer(self, graph: Graph, terms: Terms) -> Offer | Refusal:
+        offer = super().offer(graph, terms)
+        if isinstance(offer, Refusal) or not terms.precision.is_int8:
+            return offer
+        return int8.estimate(graph.freezing(offer.frozen), offer, terms, self._config)
 
-    def offer(self, graph: Graph, request: Request) -> Plan:
+    def estimate(self, graph: Graph, terms: Terms) -> Offer:
         weights = costs.bytes_of(graph, graph.frozen)
         size = 1.1 * weights + _BYTES_FOR_EACH_NODE * len(graph.nodes)
-        return Plan(
+        return Offer(
             self.name,
-            request.precision,
+            terms.precision,
             seconds=0.15 + 0.0005 * len(graph.nodes) + weights / 5e8,
             chance=0.9,
             share=0.5,
@@ -86,11 +86,11 @@ class OpenVino(PartialEngine):
             frozen=frozenset(graph.frozen),
             seconds_for_open_sizes=0.002,
             takes_streams=True,
-            takes_merged_calls=not request.precision.is_int8,
+            takes_merged_calls=not terms.precision.is_int8,
         )
 
-    def _settings(self, body: Graph, plan: Plan) -> dict[str, Any]:
-        threads, streams = 1 if _is_tiny(body) else compute_threads(), plan.sharing.streams
+    def _settings(self, body: Graph, offer: Offer) -> dict[str, Any]:
+        threads, streams = 1 if _is_tiny(body) else compute_threads(), offer.sharing.streams
         convolves = body.find(*analysis.CONVOLUTIONS)
         settings = {
             "PERFORMANCE_HINT": "LATENCY",
@@ -104,21 +104,21 @@ class OpenVino(PartialEngine):
             if convolves
             else _KERNELS_KEPT,
         }
-        if plan.precision.is_bf16:
+        if offer.precision.is_bf16:
             return settings | {"INFERENCE_PRECISION_HINT": "bf16"}
         return settings | {"INFERENCE_PRECISION_HINT": "f32", "EXECUTION_MODE_HINT": "ACCURACY"}
 
-    def build_body(self, body: Graph, plan: Plan, args: Sequence[Any]) -> Executable:
-        settings = self._settings(body, plan)
+    def build_body(self, body: Graph, offer: Offer, args: Sequence[Any]) -> Executable:
+        settings = self._settings(body, offer)
         with library.errors_as_refusals():
             compiled = Compiled(body.name, lowering.lowered(body, args), settings)
         used = compiled.compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()
-        if plan.precision.is_bf16 and used != plan.precision.name:
+        if offer.precision.is_bf16 and used != offer.precision.name:
             raise Refusal("it has no bf16 for this CPU")
         return compiled
 
-    def quantiser(self, body: Graph, plan: Plan, args: Sequence[Any]) -> Quantiser:
-        settings, has_activations = self._settings(body, plan), plan.precision == INT8
+    def quantiser(self, body: Graph, offer: Offer, args: Sequence[Any]) -> Quantiser:
+        settings, has_activations = self._settings(body, offer), offer.precision == INT8
         names = int8.layer_names(body)
         int8.einsums_as_matmuls(body)
         with library.errors_as_refusals():

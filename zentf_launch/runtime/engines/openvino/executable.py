@@ -51,7 +51,7 @@ class Compiled:
         self._name, self._takes, self._failures = name, model.takes, model.failures
         self._weights, self._streams = model.weights, int(settings["NUM_STREAMS"])
         self._recent_threads = deque[int](maxlen=4 * self._streams)
-        runtime.worker.stop_if_ending()
+        runtime.build_thread.stop_if_ending()
         self.compiled = library.core().compile_model(model.model, "CPU", settings)
         self._idle = [_Request(self.compiled)]
         library.keep_from_child(self)

@@ -11,7 +11,7 @@ from ...config import Config
 from ...graph import analysis
 from ...graph.editable import Graph
 from ...process.memory import Memory
-from ..contract import Plan, Refusal, Request
+from ..contract import Offer, Refusal, Terms
 
 # Fewer weights stay in the cache, so reading them takes no time that int8 could save.
 _FEWEST_BYTES_OF_WEIGHTS = 1e6
@@ -26,18 +26,18 @@ def _bytes_read_by(graph: Graph, ops: frozenset[str]) -> int:
     return 4 * sum(shape.num_elements() or 0 for shape in shapes)
 
 
-def offer(graph: Graph, fp32: Plan, request: Request, config: Config) -> Plan | Refusal:
+def estimate(graph: Graph, fp32: Offer, terms: Terms, config: Config) -> Offer | Refusal:
     """`fp32` is what the same graph would cost with its numbers left alone."""
     of_convolutions, of_matmuls = (
         _bytes_read_by(graph, ops) for ops in (analysis.CONVOLUTIONS, analysis.MATMULS)
     )
-    if request.precision == INT8:
+    if terms.precision == INT8:
         is_small = not of_convolutions and of_matmuls < _FEWEST_BYTES_OF_WEIGHTS / 4
-        chance = 0.8 if of_convolutions or config.fast_int8 else 0.05 + 0.4 * request.saturation
+        chance = 0.8 if of_convolutions or config.fast_int8 else 0.05 + 0.4 * terms.saturation
         builds = 3.0
     else:
         is_small = of_matmuls < max(_FEWEST_BYTES_OF_WEIGHTS, of_convolutions / 4)
-        chance, builds = 0.9 - 0.8 * request.saturation, 1.5
+        chance, builds = 0.9 - 0.8 * terms.saturation, 1.5
     if is_small:
         return Refusal("it has too few weights of the kind that would gain")
     # Rounding and calibrating hold two copies of the weights, and the result a quarter of one.

@@ -136,7 +136,7 @@ def keep_from_child(user: Any) -> None:
 
 def converted(graph_def: Any) -> Any:
     """Its results are the nodes that nothing reads. Unlike a frontend, this lets Python run on."""
-    runtime.worker.stop_if_ending()
+    runtime.build_thread.stop_if_ending()
     with tempfile.TemporaryDirectory() as folder:
         with open(path := os.path.join(folder, "graph.pb"), "wb") as file:
             file.write(graph_def.SerializeToString())

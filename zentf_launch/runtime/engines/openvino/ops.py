@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from ...graph.analysis import names
 from ...graph.passes import checks
-from ...graph.passes.checks import RESULT, Check
+from ...graph.passes.checks import RESULT, ValueCheck
 from ..tables import table
 
 # OpenVINO holds int64 in 32 bits, and does some integer arithmetic in floats. Sums of a few
@@ -57,10 +57,10 @@ def _is_bounded(x: Any) -> Any:
     return tf.reduce_all((x > -LARGEST_INTEGER) & (x < LARGEST_INTEGER))
 
 
-BOUNDED = Check("a value is NaN, infinite or huge", (RESULT,), _is_bounded)
+BOUNDED = ValueCheck("a value is NaN, infinite or huge", (RESULT,), _is_bounded)
 NO_NAN = checks.no_nan(0)
-_POSITIVE = Check(BOUNDED.failure, (0,), lambda x: tf.reduce_all(x > 1e-30))
-_DIVISOR = Check("a divisor is zero", (1,), lambda y: tf.reduce_all(tf.abs(y) > 0))
+_POSITIVE = ValueCheck(BOUNDED.failure, (0,), lambda x: tf.reduce_all(x > 1e-30))
+_DIVISOR = ValueCheck("a divisor is zero", (1,), lambda y: tf.reduce_all(tf.abs(y) > 0))
 _INTEGER_SUM = BOUNDED._replace(applies=lambda operand, result: operand.is_integer)
 # A NaN or an infinity is caught where it arises, as later ops may hide it.
 CHECKS = checks.COMMON | {
@@ -68,10 +68,10 @@ CHECKS = checks.COMMON | {
     **dict.fromkeys(("Rsqrt", "Log"), _POSITIVE),
     **dict.fromkeys(("FloorDiv", "FloorMod"), _DIVISOR),
     **dict.fromkeys(("Sum", "Cumsum"), _INTEGER_SUM),
-    "Sqrt": Check(BOUNDED.failure, (0,), lambda x: tf.reduce_all(x >= 0)),
-    "Exp": Check(BOUNDED.failure, (0,), lambda x: tf.reduce_all(x < 27.0)),
+    "Sqrt": ValueCheck(BOUNDED.failure, (0,), lambda x: tf.reduce_all(x >= 0)),
+    "Exp": ValueCheck(BOUNDED.failure, (0,), lambda x: tf.reduce_all(x < 27.0)),
     **dict.fromkeys(
-        ("Sin", "Cos"), Check(BOUNDED.failure, (0,), lambda x: tf.reduce_all(abs(x) < 1e4))
+        ("Sin", "Cos"), ValueCheck(BOUNDED.failure, (0,), lambda x: tf.reduce_all(abs(x) < 1e4))
     ),
     "Prod": BOUNDED,
     "Cast": checks.cast_check(LARGEST_INTEGER),

@@ -13,7 +13,7 @@ from ...graph.editable import Graph, Ref
 from ...graph.emit import Registered
 from ...graph.passes import checks, mixed_precision
 from ...process.memory import Memory
-from ..contract import Executable, Plan, Refusal, Request
+from ..contract import Executable, Offer, Refusal, Terms
 from ..partial import PartialEngine, main_obstacle, note_declined
 from . import repairs, vetting
 from .compiling import compile_by_calling
@@ -99,27 +99,27 @@ class Xla(PartialEngine):
             raise Refusal(main_obstacle(graph, obstacles) if obstacles else "it computes nothing")
         return body
 
-    def offer(self, graph: Graph, request: Request) -> Plan:
+    def estimate(self, graph: Graph, terms: Terms) -> Offer:
         flows = graph.find(*effects.CONTROL_FLOW)
         callees = effects.with_callees(each for flow in flows for each in graph.callees(flow))
         nodes = len(graph.nodes) + sum(len(each.cached_definition.node_def) for each in callees)
         # XLA writes a variable's new value beside its old one.
         size = _BYTES_FOR_EACH_NODE * nodes + costs.bytes_of(graph, graph.written)
-        return Plan(
+        return Offer(
             self.name,
-            request.precision,
+            terms.precision,
             seconds=0.4 + 0.003 * nodes,
             chance=0.6,
             # Its matmuls are no faster than TensorFlow's.
-            share=0.03 + 0.42 * (1 - request.saturation),
+            share=0.03 + 0.42 * (1 - terms.saturation),
             memory=Memory(size, size),
             first_memory=_FIRST_MEMORY,
             takes_open_sizes=False,
             holds_up_exit=True,
         )
 
-    def build_body(self, body: Graph, plan: Plan, args: Sequence[Any]) -> Executable:
-        return _Compiled(body, args, plan.precision.is_bf16)
+    def build_body(self, body: Graph, offer: Offer, args: Sequence[Any]) -> Executable:
+        return _Compiled(body, args, offer.precision.is_bf16)
 
 
 ENGINE = Xla

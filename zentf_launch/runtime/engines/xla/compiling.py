@@ -27,7 +27,7 @@ def _leave(function: Registered, executor: Any) -> None:
 
 def compile_by_calling(function: Registered, args: Sequence[Any]) -> None:
     """Raises the call's own error."""
-    worker, context = runtime.worker, function.context
+    worker, context = runtime.build_thread, function.context
     if not worker.is_calling:
         function(args)
         return

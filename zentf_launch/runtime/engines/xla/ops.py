@@ -5,7 +5,7 @@ from typing import Any
 import tensorflow as tf
 
 from ...graph.passes import checks
-from ...graph.passes.checks import Check, index_check, within
+from ...graph.passes.checks import ValueCheck, index_check, within
 from ..tables import table
 
 OPS = table(
@@ -65,8 +65,8 @@ def _in_list(handle: Any, index: Any) -> Any:
 
 
 _LIST_INDEX = index_check((0, 1), _in_list)
-_DIVISOR = Check("an integer is divided by zero", (1,), lambda y: tf.reduce_all(y != 0))
-_POOLED = Check("there is a NaN", (0,), lambda x: tf.reduce_all(x > -float("inf")))
+_DIVISOR = ValueCheck("an integer is divided by zero", (1,), lambda y: tf.reduce_all(y != 0))
+_POOLED = ValueCheck("there is a NaN", (0,), lambda x: tf.reduce_all(x > -float("inf")))
 ROW_LOOKUP = index_check((0, 1), lambda x, at: within(at, tf.shape(x)[0]))
 CHECKS = checks.COMMON | {
     "TensorScatterAdd": checks.SCATTER,

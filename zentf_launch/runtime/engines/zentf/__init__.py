@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from ...compat import core
 from ...graph.editable import Graph
-from ..contract import Executable, Plan, Refusal, Request
+from ..contract import Executable, Offer, Refusal, Terms
 from ..tensorflow import TensorFlow
 from . import faults
 
@@ -18,16 +18,16 @@ class Zentf(TensorFlow):
     name = "zentf"
     with_plugin = True
 
-    def plan(self, graph: Graph, request: Request) -> Plan | Refusal:
+    def offer(self, graph: Graph, terms: Terms) -> Offer | Refusal:
         fault = faults.fault_in(graph.operations(*faults.INSPECTED), graph.op_types())
-        return Refusal(fault) if fault else super().plan(graph, request)
+        return Refusal(fault) if fault else super().offer(graph, terms)
 
-    def build(self, graph: Graph, plan: Plan, args: Sequence[Any]) -> Executable:
+    def build(self, graph: Graph, offer: Offer, args: Sequence[Any]) -> Executable:
         specs = enumerate(graph.spec((name, 0)) for name in graph.args)
         unsized = [
             at for at, x in specs if x.dtype != tf.resource and not x.shape.is_fully_defined()
         ]
-        function = super().build(graph, plan, args)
+        function = super().build(graph, offer, args)
 
         def unless_empty(args: Sequence[Any]) -> list[Any] | None:
             return function(args) if all(core.size_of(args[at]) for at in unsized) else None

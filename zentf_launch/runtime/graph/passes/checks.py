@@ -17,7 +17,7 @@ RESULT = None
 _MANY_TABLES = 4
 
 
-class Check(NamedTuple):
+class ValueCheck(NamedTuple):
     """A condition on an op's values, computed in the graph."""
 
     # As the user reads it: "an index is out of range".
@@ -40,18 +40,18 @@ def _size(x: Any, axis: Any = 0) -> Any:
     return tf.gather(tf.shape(x), tf.cast(axis, tf.int32) % tf.rank(x))
 
 
-def index_check(operands: Sequence[int], holds: Callable[..., Any]) -> Check:
-    return Check("an index is out of range", operands, holds)
+def index_check(operands: Sequence[int], holds: Callable[..., Any]) -> ValueCheck:
+    return ValueCheck("an index is out of range", operands, holds)
 
 
-def cast_check(limit: float) -> Check:
+def cast_check(limit: float) -> ValueCheck:
     """C leaves such a cast undefined, so each library has its own answer."""
 
     def holds(x: Any, result: Any) -> Any:
         low, high = max(result.dtype.min - 1, -limit), min(result.dtype.max + 1, limit)
         return tf.reduce_all((x > float(low)) & (x < float(high)))
 
-    return Check(
+    return ValueCheck(
         "a number does not fit its integer type",
         (0, RESULT),
         holds,
@@ -59,9 +59,9 @@ def cast_check(limit: float) -> Check:
     )
 
 
-def no_nan(*operands: int) -> Check:
+def no_nan(*operands: int) -> ValueCheck:
     # Not `>=`: with AVX-512, OpenVINO takes that for "not less", which a NaN is.
-    return Check(
+    return ValueCheck(
         "there is a NaN",
         operands,
         lambda *values: reduce(tf.logical_and, (tf.reduce_all(x <= float("inf")) for x in values)),
@@ -69,7 +69,7 @@ def no_nan(*operands: int) -> Check:
     )
 
 
-ASSERTION = Check("an assertion fails", (0,), tf.reduce_all)
+ASSERTION = ValueCheck("an assertion fails", (0,), tf.reduce_all)
 COMMON = {
     "GatherV2": index_check((0, 1, 2), lambda params, at, axis: within(at, _size(params, axis))),
     "ResourceGather": index_check(
@@ -88,7 +88,7 @@ def is_assertion(node: Node) -> bool:
     )
 
 
-def check_of(graph: Graph, node: Node, table: Mapping[str, Check]) -> Check | None:
+def check_of(graph: Graph, node: Node, table: Mapping[str, ValueCheck]) -> ValueCheck | None:
     if is_assertion(node):
         return ASSERTION
     check = table.get(node.op)
@@ -97,7 +97,7 @@ def check_of(graph: Graph, node: Node, table: Mapping[str, Check]) -> Check | No
     return None
 
 
-def condition(graph: Graph, node: Node, check: Check) -> Ref:
+def condition(graph: Graph, node: Node, check: ValueCheck) -> Ref:
     operands = [(node.name, 0) if at is RESULT else node.inputs[at] for at in check.operands]
     return graph.expand(node, check.holds, check.holds, operands)
 
@@ -128,7 +128,7 @@ def _lookups_within(graph: Graph, lookups: Mapping[Node, int]) -> Ref:
 
 
 def conditions(
-    graph: Graph, nodes: Sequence[Node], table: Mapping[str, Check]
+    graph: Graph, nodes: Sequence[Node], table: Mapping[str, ValueCheck]
 ) -> list[tuple[str, Ref]]:
     """For each checked node, what would have failed and the test. Assertions become tests."""
     nodes = [node for node in nodes if not _is_known_within(graph, node)]

@@ -3,7 +3,6 @@
 import functools
 import inspect
 import sys
-import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -33,17 +32,6 @@ _LARGE_BATCH_BYTES, _FEW_BATCHES = 4_000_000, 16
 _EPOCHS_BEFORE_AN_EARLY_STOP = 10
 
 
-class _Running(threading.local):
-    """The model whose loop this thread is in, and that loop's step."""
-
-    loop: tuple[Any, str] | None = None
-    # Whether no callback of that loop looks at single batches.
-    is_unwatched = False
-
-
-_running = _Running()
-
-
 def is_keras(function: Any) -> bool:
     """A tf.function counts as the function that it wraps."""
     return package_of_value(inspect.unwrap(function)) in ("keras", "tf_keras")
@@ -59,12 +47,12 @@ def _has_usual_step(model: Any, step: str) -> bool:
 
 def running() -> tuple[Any, str]:
     """The model, and its step: train, test or predict."""
-    assert _running.loop
-    return _running.loop
+    assert here.loop
+    return here.loop
 
 
 def is_unwatched_evaluation() -> bool:
-    return bool(_running.loop and _running.loop[1] == "test" and _running.is_unwatched)
+    return bool(here.loop and here.loop[1] == "test" and here.is_loop_unwatched)
 
 
 def _ignores_batches(callback: Any) -> bool:
@@ -74,14 +62,14 @@ def _ignores_batches(callback: Any) -> bool:
 
 
 def is_fitting() -> bool:
-    return bool(_running.loop and _running.loop[1] == "train")
+    return bool(here.loop and here.loop[1] == "train")
 
 
 def is_usual() -> bool:
     """Whether the loop that is running may be fed from memory."""
-    if _running.loop is None or here.plain or runtime.forked or not tf.executing_eagerly():
+    if here.loop is None or here.plain or runtime.forked or not tf.executing_eagerly():
         return False
-    model, step = _running.loop
+    model, step = here.loop
     # fit makes the validation's iterator too.
     return (
         all(
@@ -131,18 +119,18 @@ def _counted(name: str, original: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(original)
     def loop(self: Any, *args: Any, **kwargs: Any) -> Any:
-        if usage.running.site:
+        if here.site:
             # Such as validation, which is no part of a step.
-            usage.running.site.end_step(counts=False)
-        site, outer = usage.site(kind, f"{self.name}.{name}"), _running.loop
+            here.site.end_step(counts=False)
+        site, outer = usage.site(kind, f"{self.name}.{name}"), here.loop
         shapes = _shapes(args, kwargs) if Site.measuring and name != "fit" else None
-        _running.loop, steps_ahead, here.steps_ahead = (self, step), here.steps_ahead, 0
-        _running.is_unwatched = False
+        here.loop, steps_ahead, here.steps_ahead = (self, step), here.steps_ahead, 0
+        here.is_loop_unwatched = False
         was_eager, here.runs_eagerly = here.runs_eagerly, keras_parts.asks_to_run_eagerly(self)
         try:
             return site.run(functools.partial(original, self, *args, **kwargs), shapes=shapes)
         finally:
-            _running.loop, here.steps_ahead, here.runs_eagerly = outer, steps_ahead, was_eager
+            here.loop, here.steps_ahead, here.runs_eagerly = outer, steps_ahead, was_eager
 
     return loop
 
@@ -152,14 +140,14 @@ def _foreseeing(original: Callable[[Any, Any], None]) -> Callable[[Any, Any], No
 
     @functools.wraps(original)
     def set_params(self: Any, params: Any) -> None:
-        if _running.loop and usage.running.site:
-            _running.is_unwatched = all(map(_ignores_batches, self.callbacks))
+        if here.loop and here.site:
+            here.is_loop_unwatched = all(map(_ignores_batches, self.callbacks))
             with contained():  # The number of steps may be unknown.
                 epochs = params["epochs"]
                 if any("Stop" in type(each).__name__ for each in self.callbacks):
                     epochs = min(epochs, _EPOCHS_BEFORE_AN_EARLY_STOP)
                 steps = params["steps"] * epochs
-                at_once = steps > 1 and getattr(_running.loop[0], "steps_per_execution", None)
+                at_once = steps > 1 and getattr(here.loop[0], "steps_per_execution", None)
                 here.steps_ahead = steps // int(at_once or 1)
         original(self, params)
 

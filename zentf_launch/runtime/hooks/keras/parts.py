@@ -11,11 +11,11 @@ from ...compat import core, keras_parts
 from ...compat.lookup import require
 from ...config import Config
 from ...process.ownership import MODELLING, package_of_value
-from ...state import runtime
-from ...tracer.eager_calls import capture_of, outer, state_without_capture
+from ...state import here, runtime
+from ...tracer.eager_calls import eager_calls_of, state_without_calls
 
 
-def _capturing(
+def _tracing(
     keras: keras_parts.Keras, kind: str, original: Callable[..., Any]
 ) -> Callable[..., Any]:
     model, symbolic = keras.package.Model, keras.symbolic_tensor_type
@@ -25,14 +25,14 @@ def _capturing(
 
     @functools.wraps(original)
     def method(self: Any, *args: Any, **kwargs: Any) -> Any:
-        is_eager = runtime.is_on and not outer.is_hopeful and tf.executing_eagerly()
+        is_eager = runtime.is_on and not here.caller_may_be_traced and tf.executing_eagerly()
         if not is_eager or (args and is_symbolic(args[0])):
             return original(self, *args, **kwargs)
         # Keras 2's optimizers take a `zip`, and at once make a list of it.
         if args and type(args[0]) is zip and kind == "optimizer":
             args = list(args[0]), *args[1:]
-        capture = capture_of(self, "model" if isinstance(self, model) else kind)
-        return capture(self, original, args, kwargs, keras)
+        calls = eager_calls_of(self, "model" if isinstance(self, model) else kind)
+        return calls(self, original, args, kwargs, keras)
 
     return method
 
@@ -50,15 +50,13 @@ def patches(config: Config, package: Any) -> list[Patch]:
     require(core.tangents_of, core.is_watched, core.tell_tapes, core.tell_watchers)
     require(core.function_type_of)
     keras = keras_parts.Keras(package)
-    layer, optimizer = (
-        functools.partial(_capturing, keras, kind) for kind in ("layer", "optimizer")
-    )
+    layer, optimizer = (functools.partial(_tracing, keras, kind) for kind in ("layer", "optimizer"))
     metrics = dict.fromkeys(_with_subclasses(package.metrics.Metric))
     updating = (
         x for x in metrics if "update_state" in vars(x) and package_of_value(x) in MODELLING
     )
     return [
-        Patch(keras.sidecar_type, "__getstate__", lambda _: state_without_capture),
+        Patch(keras.sidecar_type, "__getstate__", lambda _: state_without_calls),
         Patch(package.layers.Layer, "__call__", layer),
         Patch(package.losses.Loss, "__call__", layer),
         *(

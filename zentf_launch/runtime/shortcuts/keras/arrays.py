@@ -24,14 +24,13 @@ from ...hooks.keras.loops import (
     running,
 )
 from ...process.interrupts import contained
-from ...reporting import usage
 from ...reporting.usage import Site
 from ...selection import policy
 from ...state import here, runtime
 from ...targets.stages import cpu_only
+from ...tracer.exclusive import tracing
 from ...tracer.holdings import is_library_alone
 from ...tracer.open_sizes import readers_noted
-from ...tracer.shortcuts import tracing
 
 _FEW_STEPS = 16
 # A first `predict` or `evaluate` of this many seconds may be the only one, so it goes by steps.
@@ -118,10 +117,11 @@ def _seconds_to_start_a_pipeline() -> float:
 
 def _site_compared_by_steps(seconds: float) -> Site | None:
     """`seconds` is for how long the present pass has run."""
-    if not (site := usage.running.site) or is_fitting():
+    site: Site | None = here.site
+    if not site or is_fitting():
         return site
     is_long = site.has_steps or (not site.count and seconds > _LONG_LOOP)
-    return site if is_long and site is usage.running.outermost else None
+    return site if is_long and site is here.outermost_site else None
 
 
 def _advancing(original: Callable[[Any], Iterator[Any]]) -> Callable[[Any], Iterator[Any]]:
@@ -146,7 +146,7 @@ def _advancing(original: Callable[[Any], Iterator[Any]]) -> Callable[[Any], Iter
                     # Whatever is wrong will show in the step itself.
                     with contained():
                         _trace_for_any_size(feed.element_spec)
-                if step[0] == 0 and (outermost := usage.running.outermost) and outermost.has_steps:
+                if step[0] == 0 and (outermost := here.outermost_site) and outermost.has_steps:
                     outermost.seconds_spared += _seconds_to_start_a_pipeline()
                 shapes = site and core.shape_of(feed.tensors[0])
             if site:

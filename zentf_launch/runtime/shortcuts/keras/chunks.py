@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ....shared.store import Entry, digest
+from ....shared.store import Stored, digest
 from ...assumptions.precision import allowed_by
 from ...compat import core, keras_parts
 from ...compat.tensors import tensor_of
@@ -25,9 +25,9 @@ from ...selection import audit, keys, policy
 from ...selection.verify import Wrong, compare_results
 from ...state import exact_results, runtime
 from ...targets.hooked import call_trace
+from ...tracer.exclusive import only_tracer
 from ...tracer.python.guards import Guards
 from ...tracer.refusals import Refused
-from ...tracer.shortcuts import only_tracer
 from ...tracer.tracing import recorded_trace
 
 # Primes, as `graph.rows` needs. Larger chunks would only leave the cache.
@@ -160,7 +160,7 @@ class Chunked:
             audit.count(wrong.error)
             if self._calls > 1:
                 audit.warn(self._name, "`predict` in large batches", wrong, "It is dropped")
-                runtime.store.put(_MISMATCHES, self._subject, Entry(self._key(), "mismatched"))
+                runtime.store.put(_MISMATCHES, self._subject, Stored(self._key(), "mismatched"))
             raise
         self._trace = trace
 

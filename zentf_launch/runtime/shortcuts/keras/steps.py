@@ -16,7 +16,7 @@ from ...compat import keras_parts
 from ...config import Config
 from ...hooks.keras.loops import is_usual, running
 from ...process.interrupts import contained
-from ...reporting import usage
+from ...state import here
 from ...tracer.holdings import is_library_alone
 
 
@@ -34,8 +34,8 @@ def _variables_made_at_once() -> Iterator[None]:
 
     with tf.variable_creator_scope(create):
         yield
-    if made and usage.running.site:
-        usage.running.site.seconds_spared += perf_counter() - start
+    if made and here.site:
+        here.site.seconds_spared += perf_counter() - start
 
 
 @contextlib.contextmanager

@@ -23,8 +23,8 @@ from ...events import brief
 from ...process.interrupts import is_in_a_handler, raise_if_interrupt
 from ...process.ownership import MODELLING, frames, is_library, package_of_code, package_of_module
 from .. import libraries
+from ..exclusive import collector_paused
 from ..refusals import Kind, Unmodelled
-from ..shortcuts import collector_paused
 from . import values
 from .callees import Callees
 from .guards import Guards
