@@ -1,4 +1,4 @@
-"""Makes the chart and the tables of docs/performance.md from the benchmark JSON in docs/figures.
+"""Makes the chart and the tables of the performance pages from the benchmark JSON in docs/figures.
 
 A table stands between `<!-- NAME -->` and `<!-- end -->`, and comes from NAME.json.
 """
@@ -136,4 +136,5 @@ if __name__ == "__main__":
     (DOCS / "figures/chart.svg").write_text(chart("plugin"))
     corpus_chart = corpus.chart_of(_file("corpus")["results"], read("corpus")[0].partition(";")[0])
     (DOCS / "figures/corpus.svg").write_text(corpus_chart)
-    (DOCS / "performance.md").write_text(with_tables((DOCS / "performance.md").read_text()))
+    for page in (DOCS / "performance.md", DOCS / "measurements.md"):
+        page.write_text(with_tables(page.read_text()))

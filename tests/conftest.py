@@ -1,9 +1,11 @@
 import os
 import signal
 import sys
+from unittest import mock
 
 import pytest
 from hypothesis import HealthCheck, settings
+from support import without_launch_variables
 
 settings.register_profile(
     "seeded",
@@ -18,37 +20,11 @@ settings.load_profile("seeded")
 # A shell's background job ignores SIGINT, and the processes of the Ctrl-C tests would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
-_LAUNCH_VARIABLES = (
-    "TF_",
-    "OMP_",
-    "KMP_",
-    "ZENDNN",
-    "ZENTF_RUN_",
-    "ZENTF_LAUNCH_",
-    "SLURM_",
-    "ONEDNN_",
-    "GLIBC_TUNABLES",
-    "VIRTUAL_ENV",
-    "CONDA_PREFIX",
-)
-
 
 @pytest.fixture(autouse=True, scope="session")
 def clean_environment(tmp_path_factory):
-    """Neither the developer's variables nor their tuned table reach a test."""
-    with pytest.MonkeyPatch.context() as patch:
-        for name in [name for name in os.environ if name.startswith(_LAUNCH_VARIABLES)]:
-            patch.delenv(name)
-        for name in (
-            "XDG_CONFIG_HOME",
-            "XDG_CONFIG_DIRS",
-            "XDG_STATE_HOME",
-            "XDG_CACHE_HOME",
-            "KERAS_HOME",
-        ):
-            patch.setenv(name, str(tmp_path_factory.mktemp("home")))
-        # What one test's programs learned must not steer another's.
-        patch.setenv("ZENTF_RUN_CACHE", "off")
+    environ = without_launch_variables(tmp_path_factory.mktemp("home"))
+    with mock.patch.dict(os.environ, environ, clear=True):
         yield
 
 

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -39,6 +40,21 @@ WITH_PLUGIN = Stack(
 )
 
 needs_two_cores = pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two CPUs")
+
+
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.full)
+
+
+def without_launch_variables(home):
+    """Neither the developer's variables nor their tuned table reach a test."""
+    ours = "TF_ OMP_ KMP_ ZENDNN ZENTF_RUN_ ZENTF_LAUNCH_ SLURM_ ONEDNN_ GLIBC_TUNABLES"
+    prefixes = (*ours.split(), "VIRTUAL_ENV", "CONDA_PREFIX")
+    environ = {name: value for name, value in os.environ.items() if not name.startswith(prefixes)}
+    for name in "XDG_CONFIG_HOME XDG_CONFIG_DIRS XDG_STATE_HOME XDG_CACHE_HOME KERAS_HOME".split():
+        environ[name] = tempfile.mkdtemp(dir=home)
+    # What one test's programs learned must not steer another's.
+    return environ | {"ZENTF_RUN_CACHE": "off"}
 
 
 def run(*command, env=None, status=0, timeout=300, **options):

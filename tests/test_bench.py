@@ -18,7 +18,7 @@ from zentf_launch.bench.contenders import Contender
 from zentf_launch.bench.results import Measurement
 from zentf_launch.bench.scripts import same_text
 from zentf_launch.bench.statistics import compare
-from zentf_launch.cli.arguments import testbed_for
+from zentf_launch.cli.arguments import make_testbed
 from zentf_launch.cli.bench import _contenders
 
 
@@ -164,10 +164,33 @@ print(*sys.modules["_zentf_launch.runtime.events"].log)
 
 
 def test_pytorch_contends_only_for_the_fits_that_every_back_end_can_run():
-    testbed = testbed_for(Request(no_table=True), True)
+    testbed = make_testbed(Request(no_table=True), True)
     heavy, other = (
         _contenders(Case(name, 32), ["plain", "torch"], testbed, None)
         for name in ("fit_residual", "fit_cnn")
     )
     assert [each.plan.instances[0].env.get("KERAS_BACKEND") for each in heavy] == [None, "torch"]
     assert [each.name for each in other] == ["plain"]
+
+
+def test_a_script_is_compared_by_the_time_that_it_prints(tmp_path):
+    (script := tmp_path / "job.py").write_text("""
+import os
+hooked = "kernels" in os.environ.get("ZENTF_LAUNCH_RUNTIME", "")
+print("took", 2 if hooked else 6, "and found", 1.01 if hooked else 1.0)
+""")
+    options = "--rounds", "1", "--check", r"found (\S+)", script
+    done = run("zentf-bench", "--json", "--time", r"took (\S+)", "--tolerance", "0.02", *options)
+    plain, ours = json.loads(done.stdout)["results"]
+    assert (plain["p50_ms"], ours["ratio"]) == (6000, 3)
+    assert statuses("--time", r"took (\S+)", *options)[1] == ("launcher", "wrong")
+    missed = json.loads(run("zentf-bench", "--json", "--time", "(and)", *options).stdout)
+    assert "--time captures no positive number" in missed["results"][0]["detail"]
+    assert "is for scripts" in run("zentf-bench", "--time", "x", "mlp", status=2).stderr
+
+
+@pytest.mark.full
+def test_a_program_of_the_suite_runs_by_name():
+    done = run("zentf-bench", "--json", "--rounds", "1", "loops", "--", "eager", "100")
+    for row in json.loads(done.stdout)["results"]:
+        assert (row["variant"], row["status"], row["detail"]) == ("eager 100", "ok", "")

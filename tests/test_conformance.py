@@ -5,7 +5,7 @@ import sys
 
 import numpy as np
 import pytest
-from support import PROGRAMS, run
+from support import PROGRAMS, run, slow
 
 from zentf_launch.runtime.engines.zentf.ops import OPS
 from zentf_launch.shared.engine_table import ENGINES
@@ -20,7 +20,7 @@ def assert_conforms(*command, **env):
 CONFORMANCE = sys.executable, PROGRAMS / "conformance"
 
 
-@pytest.mark.parametrize("part", ["ops", "graphs", "sizes", "sums", "tails"])
+@pytest.mark.parametrize("part", ["graphs", "sums", "tails", slow("ops"), slow("sizes")])
 @pytest.mark.parametrize("engine", [row.name for row in ENGINES])
 def test_an_engine_gives_tensorflows_answers(engine, part):
     assert_conforms(*CONFORMANCE, engine, part, TF_ENABLE_ONEDNN_OPTS="0")
@@ -40,6 +40,7 @@ def test_no_sum_is_kept_in_bf16_with_the_plugin(plugin_python):
     assert_conforms("zentf-run", *options, "-E", PROGRAMS / "conformance", "zentf", "sums")
 
 
+@pytest.mark.full
 def test_a_minute_of_generated_programs_finds_nothing():
     done = run(
         sys.executable, PROGRAMS / "generator", "--programs", 45, "--seconds", 600, timeout=900
@@ -54,6 +55,13 @@ def test_a_minute_of_generated_python_finds_nothing():
     found = json.loads(run(sys.executable, PROGRAMS / "generator", *options, timeout=900).stdout)
     assert (found["programs"], found["faults"]) == (100, 0)
     assert found["paths"]["trace"] > 1000
+
+
+@pytest.mark.full
+def test_the_generator_finds_a_fault_whose_fix_is_taken_out():
+    options = "--without", "lost_logits", "--seconds", 600
+    done = run(sys.executable, PROGRAMS / "generator", *options, timeout=900, status=1)
+    assert done.stdout.startswith("fault: seed")
 
 
 def test_a_listed_op_without_a_case_fails():

@@ -1,4 +1,4 @@
-"""`--int8` as a user meets it. tests/inside/int8.py has what happens in a running program."""
+"""`--int8` as a user meets it. tests/inside has what happens in a running program."""
 
 import json
 import sys
@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import NEWEST, ZEN4, machine, offer_for, run
+from support import NEWEST, ZEN4, machine, plan_for, run
 
 from zentf_launch.cli import options
 from zentf_launch.errors import LaunchError
@@ -18,8 +18,8 @@ pytestmark = pytest.mark.xdist_group("tensorflow")
 WITH_OPENVINO = NEWEST._replace(openvino="2026.5.1", packages=("openvino",))
 
 
-def tolerance_of(offer):
-    return json.loads(offer.instances[0].env[VARIABLE])["int8_tolerance"]
+def tolerance_of(plan):
+    return json.loads(plan.instances[0].env[VARIABLE])["int8_tolerance"]
 
 
 @pytest.mark.parametrize(
@@ -35,8 +35,8 @@ def tolerance_of(offer):
     ],
 )
 def test_it_is_on_only_when_asked_for(words, environ, tolerance):
-    offer = offer_for(machine(ZEN4), WITH_OPENVINO, **options.parse(words.split(), environ)[0])
-    assert (tolerance_of(offer), offer.warnings) == (tolerance, ())
+    plan = plan_for(machine(ZEN4), WITH_OPENVINO, **options.parse(words.split(), environ)[0])
+    assert (tolerance_of(plan), plan.warnings) == (tolerance, ())
 
 
 @pytest.mark.parametrize(
@@ -50,7 +50,7 @@ def test_it_is_on_only_when_asked_for(words, environ, tolerance):
 )
 def test_bad_options_are_refused(words, message):
     with pytest.raises(LaunchError, match=message):
-        offer_for(stack=WITH_OPENVINO, **options.parse(words.split(), {})[0])
+        plan_for(stack=WITH_OPENVINO, **options.parse(words.split(), {})[0])
 
 
 def test_without_openvino_the_program_runs_and_is_told_what_to_install(tmp_path):

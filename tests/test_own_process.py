@@ -27,6 +27,7 @@ def test_locals_signals_pipelines_and_threads_are_as_under_python(tmp_path):
     assert b"written_at_exit" in events
 
 
+@pytest.mark.full
 def test_every_way_of_ending_leaves_the_same_status_and_files(tmp_path):
     done = under_both(tmp_path, "endings.py", ".", 0, 6, status=None)
     lines = done.stdout.splitlines()

@@ -103,7 +103,7 @@ print(float(tf.function(lambda x: x + 1)(tf.ones(()))))
 
 NEW_ENGINE = """
 from ...graph.emit import Registered
-from ..contract import Plan
+from ..contract import Offer
 
 
 class Mirror:
@@ -112,10 +112,10 @@ class Mirror:
     def __init__(self, config):
         pass
 
-    def plan(self, graph, request):
-        return Plan(self.name, request.precision, seconds=0.1, chance=0.5, share=0.5)
+    def offer(self, graph, terms):
+        return Offer(self.name, terms.precision, seconds=0.1, chance=0.5, share=0.5)
 
-    def build(self, graph, plan, args):
+    def build(self, graph, offer, args):
         return Registered(graph)
 
 
@@ -127,7 +127,7 @@ def test_a_new_engine_costs_a_folder_and_a_row(tmp_path):
     package = shutil.copytree(REPOSITORY / "zentf_launch", tmp_path / "zentf_launch")
     (folder := package / "runtime/engines/mirror").mkdir()
     (folder / "__init__.py").write_text(NEW_ENGINE)
-    row, table = 'EngineRow("mirror", "Mirror", "engine"),', package / "engine_table.py"
+    row, table = 'EngineRow("mirror", "Mirror", "engine"),', package / "shared/engine_table.py"
     table.write_text(table.read_text().replace("ENGINES = [", f"ENGINES = [{row}"))
     code = "import tensorflow as tf; f = tf.function(tf.tanh); [f(tf.eye(99)) for _ in range(2000)]"
     options = "--engine", "mirror", "--report", "r.json"

@@ -232,3 +232,27 @@ for at, sizes in enumerate(np.random.default_rng(0).integers(30, 100, (1500, 2))
     done = run("zentf-run", "-v", "--backend", "eigen", "--engine", "openvino", "-c", code)
     early, late = map(int, done.stdout.split())
     assert (late - early < 200, "openvino kept" in done.stderr) == (True, True)
+
+
+DETERMINISTIC = """
+import hashlib, keras, numpy as np, tensorflow as tf
+keras.utils.set_random_seed(0)
+layers = keras.layers
+model = keras.Sequential([keras.Input((9, 9, 3)), layers.Conv2D(8, 3), layers.BatchNormalization()])
+model.set_weights([np.random.uniform(0.1, 1, each.shape) for each in model.get_weights()])
+x, function = np.random.rand(2, 9, 9, 3).astype("f"), tf.function(model)
+for _ in range(30):
+    model(x), function(x)
+tf.config.experimental.enable_op_determinism()
+for call in (model, function, tf.function(model)):
+    print(*{hashlib.sha256(call(x).numpy()).hexdigest() for _ in range(100)})
+"""
+
+
+def test_determinism_gives_equal_bits_whenever_it_is_asked_for():
+    eager, patient = (
+        run("zentf-run", "-v", "-c", DETERMINISTIC, env={"ZENTF_LAUNCH_PATIENCE": patience})
+        for patience in ("0", "1000")
+    )
+    assert (len(eager.stdout.split()), eager.stdout) == (3, patient.stdout)
+    assert "its trace was dropped: the program asks for determinism" in eager.stderr

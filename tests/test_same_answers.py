@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from support import PROGRAMS, REPOSITORY, run
+from support import PROGRAMS, REPOSITORY, run, slow
 
 pytestmark = pytest.mark.xdist_group("same answers")
 
@@ -21,11 +21,11 @@ def plain(target, tmp_path_factory):
     [
         ([], ["Session: rerouted", "Conv2D with batch norm folded", "random stream"]),
         (["--jit", "on"], ["step: xla kept", "tied: xla kept", "one_step_on"]),
-        (
+        slow(
             ["--frozen-weights"],
             ["computed once from frozen weights", "dropped for now: a weight changed"],
         ),
-        (["--engine", "openvino"], ["openvino kept"]),
+        slow(["--engine", "openvino"], ["openvino kept"]),
     ],
     ids=["default", "jit", "frozen", "openvino"],
 )

@@ -1,103 +1,70 @@
-"""Runs the tests of tests/inside, which need the hook in their own process."""
+"""The layout of the package: each folder has one job, and imports run one way."""
 
-import importlib.metadata
-import importlib.util
+import ast
 import re
-import warnings
+from importlib.util import resolve_name
 
 import pytest
-from support import REPOSITORY, run
+from support import REPOSITORY
 
-from zentf_launch.planning.stack import release
-
-PACKAGES = [name for name in ("keras", "tf_keras") if importlib.util.find_spec(name)]
-NEWEST = release(importlib.metadata.version("keras")) >= (3, 15)
-
-
-def passes(name, *flags, python=(), **env):
-    folder = REPOSITORY / "tests/inside"
-    pytest_command = "-m", "pytest", "-qrs", "-p", "no:cacheprovider", "--confcutdir", folder
-    # An audit runs a call as plain TensorFlow, which could hide a fault.
-    env = {"ZENTF_LAUNCH_PATIENCE": "0", "ZENTF_RUN_AUDIT": "off"} | env
-    done = run(
-        "zentf-run", *python, *flags, *pytest_command, folder / f"{name}.py", env=env, timeout=900
-    )
-    # An inner skip would hide behind the outer pass.
-    for line in done.stdout.splitlines():
-        if line.startswith("SKIPPED"):
-            warnings.warn(line, stacklevel=2)
-            assert not NEWEST, line
-    return " passed" in done.stdout
+PACKAGE = REPOSITORY / "zentf_launch"
+SOURCES = sorted(PACKAGE.rglob("*.py"))
+# A folder, or a loose module, may import only from those before it.
+LAYERS = """
+    errors shared machine bootstrap kernels
+    runtime.config runtime.events runtime.compat runtime.process runtime.state runtime.assumptions
+    runtime.graph runtime.feeding runtime.engines runtime.reporting runtime.selection runtime.int8
+    runtime.safeguards runtime.targets runtime.tracer runtime.hooks runtime.shortcuts
+    runtime.installer runtime
+    table planning launching api bench doctor tuner cli enabling __main__
+""".split()
+IN_THE_USERS_PROCESS = {"shared", "bootstrap", "kernels", "runtime"}
 
 
-# CI runs Keras 2 on TensorFlow 2.15, so it leaves out tf-keras, which is the same code.
-@pytest.mark.parametrize(
-    "package", [pytest.param(x, marks=[pytest.mark.full] * (x == "tf_keras")) for x in PACKAGES]
-)
-@pytest.mark.parametrize("name", ["parts", "array_loops", "model_calls", "recorded"])
-def test_keras(name, package):
-    assert passes(name, KERAS_PACKAGES=package)
+def layer_of(module):
+    """None for the package's own `__init__`, which only names the public interface."""
+    parts = module.split(".")[1:]
+    return next((x for x in (".".join(parts[:2]), "".join(parts[:1])) if x in LAYERS), None)
 
 
-@pytest.mark.parametrize("package", PACKAGES)
-def test_what_a_trace_assumes(package):
-    assert passes("assumptions", "--trace-models", "all", KERAS_PACKAGES=package)
+def imports_of(path):
+    package = ".".join(path.relative_to(REPOSITORY).parts[:-1])
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.ImportFrom):
+            module = resolve_name("." * node.level + (node.module or ""), package)
+            yield from (f"{module}.{alias.name}" for alias in node.names)
+        elif isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
 
 
-def test_audits():
-    assert passes("audits", "--audit", "auto", KERAS_PACKAGES=" ".join(PACKAGES))
+def edges():
+    for path in (each for each in SOURCES if each != PACKAGE / "__init__.py"):
+        own = layer_of(".".join(path.relative_to(REPOSITORY).with_suffix("").parts))
+        assert own and (own != "runtime" or path == PACKAGE / "runtime/__init__.py"), path
+        for module in imports_of(path):
+            if module.startswith("zentf_launch.") and (other := layer_of(module)):
+                yield own, other, module
 
 
-def test_eager_operators():
-    assert passes("operators")
+def test_imports_run_one_way():
+    assert [x for x in edges() if LAYERS.index(x[1]) > LAYERS.index(x[0])] == []
 
 
-def test_openvino_is_a_good_guest():
-    assert passes(
-        "guest", "--engine", "openvino", "--jit", "off", KERAS_PACKAGES=" ".join(PACKAGES)
-    )
+def test_the_users_process_loads_nothing_of_the_launcher_but_its_readers_of_the_machine():
+    inner = (x for x in edges() if x[0].partition(".")[0] in IN_THE_USERS_PROCESS)
+    assert {x[1].partition(".")[0] for x in inner} - IN_THE_USERS_PROCESS == {"machine"}
 
 
 @pytest.mark.parametrize(
-    ("name", "flags"), [("int8", ["--int8", "--audit", "auto"]), ("crowds", []), ("sessions", [])]
+    "folder", sorted({x.parent.relative_to(REPOSITORY) for x in SOURCES}), ids=str
 )
-def test_what_openvino_alone_offers(name, flags):
-    forced = "--engine", "openvino", "--jit", "off"
-    assert passes(name, *flags, *forced, KERAS_PACKAGES=" ".join(PACKAGES))
-
-
-@pytest.mark.parametrize("name", ["functions", "training"])
-def test_compiled(name):
-    assert passes(name, "--jit", "on", "--engine", "tensorflow", KERAS_PACKAGES=" ".join(PACKAGES))
-
-
-DETERMINISTIC = """
-import hashlib, keras, numpy as np, tensorflow as tf
-keras.utils.set_random_seed(0)
-layers = keras.layers
-model = keras.Sequential([keras.Input((9, 9, 3)), layers.Conv2D(8, 3), layers.BatchNormalization()])
-model.set_weights([np.random.uniform(0.1, 1, each.shape) for each in model.get_weights()])
-x, function = np.random.rand(2, 9, 9, 3).astype("f"), tf.function(model)
-for _ in range(30):
-    model(x), function(x)
-tf.config.experimental.enable_op_determinism()
-for call in (model, function, tf.function(model)):
-    print(*{hashlib.sha256(call(x).numpy()).hexdigest() for _ in range(100)})
-"""
-
-
-def test_determinism_gives_equal_bits_whenever_it_is_asked_for():
-    eager, patient = (
-        run("zentf-run", "-v", "-c", DETERMINISTIC, env={"ZENTF_LAUNCH_PATIENCE": patience})
-        for patience in ("0", "1000")
-    )
-    assert (len(eager.stdout.split()), eager.stdout) == (3, patient.stdout)
-    assert "its trace was dropped: the program asks for determinism" in eager.stderr
+def test_each_folder_says_its_job(folder):
+    assert ast.get_docstring(ast.parse((REPOSITORY / folder / "__init__.py").read_text()))
 
 
 def test_private_names_stand_in_one_folder():
     sources = (REPOSITORY / "zentf_launch/runtime").rglob("*.py")
-    ours = "as_seen|places|plans|replace|pyopenvino|in_child|start_job|parallel_backends"
+    ours = "as_seen|places|offers|replace|pyopenvino|in_child|start_job|parallel_backends"
     ours += "|results|wake|drop_mismatched"
     attribute = rf"(?<!self)(?<!os)(?<!sys)\._(?!{ours})[a-z]"
     private = re.compile(rf"(from|import) (tensorflow\.|(tf_)?keras\b)|{attribute}")

@@ -8,9 +8,9 @@ import sys
 from zentf_launch import Request
 from zentf_launch.bench.cases import Case
 from zentf_launch.bench.pairing import Method, measure_models
-from zentf_launch.cli.arguments import testbed_for
+from zentf_launch.cli.arguments import make_testbed
 
-testbed = testbed_for(
+testbed = make_testbed(
     Request(backend="zentf", kernels="off", jit="off", engine="tensorflow", no_table=True), True
 )
 for case in (Case("mlp", 1), Case("mlp", 256), Case("dlrm", 512), Case("train_mlp", 16)):

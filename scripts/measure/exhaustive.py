@@ -16,7 +16,7 @@ from zentf_launch.bench.cases import Case
 from zentf_launch.bench.contenders import Contender
 from zentf_launch.bench.pairing import Method, measure_models
 from zentf_launch.bench.statistics import compare
-from zentf_launch.cli.arguments import testbed_for
+from zentf_launch.cli.arguments import make_testbed
 from zentf_launch.launching.family import Family
 from zentf_launch.tuner.entries import Tunable
 from zentf_launch.tuner.objectives import ModelObjective
@@ -62,7 +62,7 @@ def race(target: Tunable, contenders: list[Contender]) -> dict[str, list[float]]
 
 def main(case: Case, search: str, folder: str) -> None:
     os.environ.update(XDG_CONFIG_HOME=folder, XDG_STATE_HOME=folder)
-    target, tuner_seconds = Tunable(testbed_for(Request(), True), case), tune(case, search)
+    target, tuner_seconds = Tunable(make_testbed(Request(), True), case), tune(case, search)
     next_launch = subprocess.check_output([BIN / "zentf-run", "--json", *case.command])
     print("the next launch uses:", json.loads(next_launch)["table"], flush=True)
 

@@ -1,4 +1,4 @@
-"""Runs a script, as pairs.py does, in a kernel that imports TensorFlow and then calls enable().
+"""Times a script's `loop:` in a kernel that imports TensorFlow and then calls enable().
 
 Usage: notebook.py PAIRS SCRIPT [ARGUMENTS]
 """

@@ -1,51 +1,47 @@
-"""Tests that run under the hook, with every wait at zero. tests/test_inside.py starts them."""
+"""The tests of this folder need the hook in their own process, with every wait at zero.
 
-import collections
-import contextlib
-import importlib
+pytest collects them as usual. Each file then runs in a pytest of its own, under `zentf-run` with
+the flags that its `flags` mark gives, and sends its reports back.
+"""
+
+import importlib.util
 import os
-import sys
-import threading
+from pathlib import Path
 
 import pytest
-import tensorflow  # noqa: F401
+from inner_pytest import CONNECTION, InnerPytest, serve
+from running_hook import Hook, hook_module
+
+FOLDER, IS_INNER = Path(__file__).parent, CONNECTION in os.environ
+# CI runs Keras 2 on TensorFlow 2.15, so it leaves out tf-keras, which is the same code.
+PACKAGES = [
+    pytest.param(name, marks=marks)
+    for name, marks in (("keras", ()), ("tf_keras", pytest.mark.full))
+    if importlib.util.find_spec(name)
+]
+_inner = InnerPytest()
 
 
-def hook_module(name):
-    return importlib.import_module(f"_zentf_launch.runtime.{name}")
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """One worker takes a whole file, so that its process starts once."""
+    for item in (each for each in items if each.path.parent == FOLDER):
+        package = "tf_keras" if "tf_keras" in item.name else "keras"
+        item.add_marker(pytest.mark.xdist_group(f"{item.path.stem}-{package}"))
 
 
-class Hook:
-    def __init__(self):
-        self._log = hook_module("events").log
-        self._log._events.clear()
-        # For each engine, and for "trace", how many of the program's calls it has answered.
-        self.answered = collections.Counter()
-        self.in_int8 = self.for_crowds = 0
-
-    def said(self, text):
-        return sum(text in str(event) for event in self._log)
-
-    @contextlib.contextmanager
-    def aside(self):
-        """No patch is on inside. Unlike `disable()`, this keeps the builds for afterwards."""
-        registry = sys.modules["_zentf_launch.shared.patching"].registry
-        applied, answered = list(registry.applied), self.answered.total()
-        wait_for_builds()
-        registry.undo()
-        try:
-            yield
-        finally:
-            for each in applied:
-                setattr(each.owner, each.name, each.replacement)
-            registry.applied = applied
-        assert self.answered.total() == answered, "the runtime answered for the oracle"
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtestloop(session):
+    return serve(session) if IS_INNER else None
 
 
-def wait_for_builds():
-    for thread in threading.enumerate():
-        if thread.name == "zentf-build":
-            thread.join()
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_protocol(item, nextitem):
+    return _inner.run(item, nextitem) if item.path.parent == FOLDER else None
+
+
+def pytest_unconfigure():
+    _inner.kill()
 
 
 @pytest.fixture
@@ -73,7 +69,6 @@ def challengers_win(monkeypatch):
     monkeypatch.setattr(race, "speed_up", 2.0)
 
 
-@pytest.fixture(scope="session", params=os.environ.get("KERAS_PACKAGES", "keras").split())
+@pytest.fixture(params=PACKAGES)
 def keras(request):
-    assert "_zentf_launch.runtime" in sys.modules, "run these under zentf-run"
     return importlib.import_module(request.param)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import tensorflow as tf
-from conftest import hook_module
+from running_hook import hook_module
 
 rng = np.random.default_rng(0)
 X, Y = rng.standard_normal((70, 4)), rng.integers(0, 3, 70)

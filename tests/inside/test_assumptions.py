@@ -12,8 +12,10 @@ import types
 import numpy as np
 import pytest
 import tensorflow as tf
-from conftest import hook_module
-from model_calls import X, assert_as_plain, assert_same, hot, network
+from running_hook import hook_module
+from test_model_calls import X, assert_as_plain, assert_same, hot, network
+
+pytestmark = pytest.mark.flags("--trace-models", "all")
 
 SCALE, SETTINGS = 1.0, {"nested": [types.SimpleNamespace(scale=1.0)]}
 module = types.ModuleType("settings")

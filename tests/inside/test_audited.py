@@ -3,10 +3,12 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from conftest import hook_module
-from recorded import X, hot, layer_of, whole_traces
+from running_hook import hook_module
+from test_recorded import X, hot, layer_of, whole_traces
 
 import zentf_launch
+
+pytestmark = pytest.mark.flags("--audit", "auto")
 
 
 @pytest.fixture

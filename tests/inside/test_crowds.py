@@ -7,9 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import tensorflow as tf
-from conftest import hook_module, wait_for_builds
+from running_hook import hook_module, wait_for_builds
 
-pytestmark = pytest.mark.usefixtures("challengers_win")
+pytestmark = [
+    pytest.mark.flags("--engine", "openvino", "--jit", "off"),
+    pytest.mark.usefixtures("challengers_win"),
+]
 STREAMS, MERGED = "streams kept", "calls in a batch kept"
 rng = np.random.default_rng(0)
 TABLE, KERNEL = (rng.standard_normal((size, 700), "float32") / 20 for size in (50, 700))

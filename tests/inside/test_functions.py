@@ -1,8 +1,10 @@
-"""What the hook does for any tf.function. These run under --jit on."""
+"""What the hook does for any tf.function."""
 
 import numpy as np
 import pytest
 import tensorflow as tf
+
+pytestmark = pytest.mark.flags("--jit", "on", "--engine", "tensorflow")
 
 
 def test_dropout_compiles_with_the_same_masks(keras, hook):

@@ -1,4 +1,4 @@
-"""OpenVINO as a guest. These run under --engine openvino."""
+"""OpenVINO as a guest."""
 
 import gc
 import os
@@ -10,7 +10,9 @@ import numpy as np
 import psutil
 import pytest
 import tensorflow as tf
-from conftest import hook_module, wait_for_builds
+from running_hook import hook_module, wait_for_builds
+
+pytestmark = pytest.mark.flags("--engine", "openvino", "--jit", "off")
 
 KEPT = "openvino kept"
 X = np.random.default_rng(0).standard_normal((3, 8)).astype(np.float32)

@@ -5,11 +5,14 @@ import itertools
 import numpy as np
 import pytest
 import tensorflow as tf
-from conftest import hook_module, wait_for_builds
+from running_hook import hook_module, wait_for_builds
 
 import zentf_launch
 
-pytestmark = pytest.mark.usefixtures("challengers_win")
+pytestmark = [
+    pytest.mark.flags("--int8", "--audit", "auto", "--engine", "openvino", "--jit", "off"),
+    pytest.mark.usefixtures("challengers_win"),
+]
 TOLERANCE, MOST_CALLS = 0.1, 3000
 rng = np.random.default_rng(0)
 
@@ -161,11 +164,11 @@ def test_a_drift_within_the_range_is_found_by_a_comparison(hook):
 @pytest.fixture
 def weights_alone(monkeypatch):
     int8 = hook_module("engines.openvino.int8")
-    offer, refusal = int8.offer, hook_module("engines.contract").Refusal("left out")
+    estimate, refusal = int8.estimate, hook_module("engines.contract").Refusal("left out")
     monkeypatch.setattr(
         int8,
-        "offer",
-        lambda *args: offer(*args) if args[2].precision.name == "int8 weights" else refusal,
+        "estimate",
+        lambda *args: estimate(*args) if args[2].precision.name == "int8 weights" else refusal,
     )
 
 

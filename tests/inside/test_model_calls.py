@@ -13,7 +13,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import tensorflow as tf
-from conftest import hook_module, wait_for_builds
+from running_hook import hook_module, wait_for_builds
 
 TRACED = "its eager calls are traced"
 X = np.random.default_rng(0).standard_normal((3, 4)).astype(np.float32)

@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 import tensorflow as tf
-from conftest import hook_module
+from running_hook import hook_module
 from tensorflow.python.framework import ops
 
 OPERATORS = operator.add, operator.sub, operator.mul, operator.truediv

@@ -12,7 +12,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import tensorflow as tf
-from conftest import hook_module, wait_for_builds
+from running_hook import hook_module, wait_for_builds
 
 rng = np.random.default_rng(0)
 X, Y = rng.standard_normal((6, 4)).astype("f"), rng.integers(3, size=6)

@@ -18,8 +18,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import tensorflow as tf
-from conftest import hook_module, wait_for_builds
-from parts import assert_as_plain
+from running_hook import hook_module, wait_for_builds
+from test_parts import assert_as_plain
 
 X, HOT = tf.constant([[0.2, 0.5, 0.7]]), 5
 

@@ -1,4 +1,4 @@
-"""A v1 Session's inference on OpenVINO. These run under --engine openvino."""
+"""A v1 Session's inference on OpenVINO."""
 
 import gc
 import weakref
@@ -7,7 +7,9 @@ from functools import partial
 import numpy as np
 import pytest
 import tensorflow as tf
-from conftest import hook_module
+from running_hook import hook_module
+
+pytestmark = pytest.mark.flags("--engine", "openvino", "--jit", "off")
 
 v1 = tf.compat.v1
 PICTURES = np.random.default_rng(0).standard_normal((5, 8, 8, 3), np.float32)

@@ -1,4 +1,4 @@
-"""Compiled training steps against plain ones. These run under --jit on."""
+"""Compiled training steps against plain ones."""
 
 import os
 import signal
@@ -8,7 +8,9 @@ import sys
 import numpy as np
 import pytest
 import tensorflow as tf
-from conftest import hook_module
+from running_hook import hook_module
+
+pytestmark = pytest.mark.flags("--jit", "on", "--engine", "tensorflow")
 
 RANDOM = np.random.default_rng(0)
 IDS, IMAGES = RANDOM.integers(20, size=(10, 5)), RANDOM.random((10, 9, 9, 2), dtype="float32")
@@ -167,7 +169,7 @@ def test_a_handlers_exception_reaches_the_program_and_no_step_runs_twice(
     weights, count = tf.Variable(tf.eye(4)), tf.Variable(0)
     step = tf.function(lambda: [weights @ weights, writes and count.assign_add(1)])
     step()
-    call = hook_module("graph.emit").Call
+    call = hook_module("graph.emit").NamedFunction
 
     def interrupted(*args, run=call.__call__):
         outputs = run(*args)

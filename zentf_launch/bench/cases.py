@@ -38,6 +38,12 @@ def catalog() -> dict[str, dict[str, Any]]:
     return dict(json.loads((suite_folder() / "catalog.json").read_text()))
 
 
+@cache
+def programs() -> dict[str, Path]:
+    """The suite's whole programs, by name."""
+    return {path.stem: path for path in sorted(suite_folder().glob("programs/[a-z]*.py"))}
+
+
 class Case(NamedTuple):
     """One model at one size, or one script."""
 
@@ -53,6 +59,8 @@ class Case(NamedTuple):
     def variant(self) -> str:
         if self.kind:
             return f"{'x'.join(map(str, self.shapes[0]))} {self.kind}"
+        if self.model in programs():
+            return " ".join(self.script[1:])
         return f"batch {self.batch}" if self.batch else ""
 
     @property
@@ -72,21 +80,24 @@ def suite_name(word: str) -> str | None:
 def cases_for(
     name: str, batch: int | None, shapes: Sequence[Shape], script_args: Sequence[str] = ()
 ) -> list[Case]:
-    if known := suite_name(name):
-        if known != "matmul":
+    if model := suite_name(name):
+        if model != "matmul":
             return [
-                Case(known, size) for size in ([batch] if batch else catalog()[known]["batches"])
+                Case(model, size) for size in ([batch] if batch else catalog()[model]["batches"])
             ]
         if any(len(shape) != 3 for shape in shapes):
             raise LaunchError("matmul takes --input-shape M,K,N")
         return [
-            Case(known, None, (shape,), kind)
+            Case(model, None, (shape,), kind)
             for shape in shapes or _SWEEP
             for kind in ("plain", "transposed", "bf16")
         ]
+    if name in programs():
+        return [Case(name, script=(str(programs()[name]), *script_args))]
     if not os.path.exists(name):
+        known = [*catalog(), *programs()]
         raise LaunchError(
-            f"{name} is neither a file nor a suite model; did you mean {nearest(name, catalog())}?"
+            f"{name} is neither a file nor a suite model; did you mean {nearest(name, known)}?"
         )
     if name.lower().endswith(SCRIPT_SUFFIXES):
         return [Case(name, script=(name, *script_args))]

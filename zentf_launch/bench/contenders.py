@@ -19,7 +19,7 @@ from ..planning.stack import Stack
 
 BASELINE, BF16_PEER, EXPERT, WARM = "plain", "openvino-bf16", "expert", "warm"
 TORCH = "torch"
-# These convert the model, and run it without TensorFlow.
+# These contenders convert the model, and run it without TensorFlow.
 NNCF_PEERS = ("nncf", "nncf-weights")
 PEERS = ("openvino", BF16_PEER, *NNCF_PEERS)
 # Name: (what it is, its options).

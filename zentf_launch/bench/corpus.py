@@ -23,9 +23,9 @@ from .results import Measurement
 from .scripts import record, run_once, same_text
 from .workers import Failure
 
-# They are short, and need no download.
+# These workloads are short, and need no download.
 QUICK = ("search", "sonnet_cnn")
-_ANSWER = re.compile(r"^answer: (.+)", re.MULTILINE)
+ANSWER = re.compile(r"^answer: (.+)", re.MULTILINE)
 # Over thousands of steps, rounding moves a loss by this much.
 _TOLERANCE_OF_TRAINING = 0.01
 _COLD = "launcher"
@@ -52,7 +52,7 @@ def chosen(names: Sequence[str], is_quick: bool) -> list[str]:
 
 
 def environment(folder: Path, say: Callable[[str], None]) -> str:
-    """Its interpreter. It is installed once, and again when the pins change."""
+    """Returns the corpus's interpreter, after installing its packages if the pins are new."""
     place, pins = folder / "environment", _file("requirements.txt")
     python, stamp = place / "bin" / "python", place / pins.name
     if not stamp.exists() or stamp.read_text() != pins.read_text():
@@ -95,7 +95,7 @@ def measure(name: str, testbed: Testbed, method: Method) -> list[Row]:
             try:
                 if result.status == "ok":
                     record(result, run := run_once(family, contender.plan, method.timeout))
-                    answers.append((result, "".join(run.captured(_ANSWER))))
+                    answers.append((result, "".join(run.captured(ANSWER))))
             except Failure as failure:
                 result.fail(failure)
         if (cold := results[_COLD]).status == "ok":

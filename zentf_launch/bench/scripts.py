@@ -1,4 +1,4 @@
-"""Measures a whole script by wall time."""
+"""Measures a whole script by wall time, or by a time that the script prints."""
 
 import contextlib
 import math
@@ -39,8 +39,26 @@ class Run(NamedTuple):
         return [match[min(1, pattern.groups)] or "" for match in found]
 
 
+class Reading(NamedTuple):
+    """How a script's output is read. Without patterns, all of it is the answer."""
+
+    answers: re.Pattern[str] | None = None
+    # Captures the seconds to compare, in place of the whole process's time.
+    seconds: re.Pattern[str] | None = None
+    tolerance: float | None = None
+
+    def timed(self, run: Run) -> Run:
+        if self.seconds is None:
+            return run
+        with contextlib.suppress(ValueError, IndexError):
+            times = [float(run.captured(self.seconds, at)[-1]) for at in range(len(run.stdout))]
+            if all(0 < each < math.inf for each in times):
+                return run._replace(seconds=max(times))
+        raise Failure("crash", "--time captures no positive number; check it against the output")
+
+
 def _reap(child: "subprocess.Popen[bytes]", deadline: float) -> int:
-    """Its peak memory, which only wait4 reports."""
+    """Waits for a child and returns its peak memory, which only wait4 reports."""
     while not (ended := os.wait4(child.pid, os.WNOHANG))[0]:
         if time.monotonic() > deadline:
             raise TimeoutError
@@ -100,7 +118,7 @@ def measure_script(
     case: Case,
     contenders: Sequence[Contender],
     method: Method,
-    check: re.Pattern[str] | None,
+    reading: Reading,
     step: Callable[[str], None],
 ) -> list[Measurement]:
     results = [Measurement(case, contender) for contender in contenders]
@@ -111,12 +129,12 @@ def measure_script(
             step(f"round {round_} of {method.rounds}")
             for result in (each for each in in_turn(results, round_) if each.status == "ok"):
                 try:
-                    run = run_once(family, result.contender.plan, method.timeout)
+                    run = reading.timed(run_once(family, result.contender.plan, method.timeout))
                 except Failure as failure:
                     result.fail(failure)
                     continue
                 answers[result.contender.name].append(
-                    "\n".join(run.captured(check)) if check else run.stdout[0]
+                    "\n".join(run.captured(reading.answers)) if reading.answers else run.stdout[0]
                 )
                 record(result, run, is_timed=round_ > 0)
     wanted = answers[contenders[0].name]
@@ -127,7 +145,7 @@ def measure_script(
                 "not checked: plain output is empty or varies; pick the answers with --check"
             )
         elif not all(
-            same_text(wanted[0], found, result.tolerance)
+            same_text(wanted[0], found, reading.tolerance or result.tolerance)
             for found in answers[result.contender.name]
         ):
             result.judge(None)

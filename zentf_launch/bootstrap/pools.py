@@ -64,7 +64,7 @@ def _take_share() -> None:
 
 
 def _for_workers_of(executor: Any) -> dict[str, str]:
-    """Its size is only a limit, so its workers follow the number of tasks."""
+    """An executor's size is only a limit, so its workers follow the number of tasks."""
     if not (path := vars(executor).get("zentf_tasks")):
         return {}
     shares = _shares(os.path.getsize(path))
@@ -197,7 +197,7 @@ def _sharing_jobs(original: Callable[..., dict[str, str]]) -> Callable[..., dict
 
 
 def _set_up_gunicorn(arbiter: Any, app: Any) -> None:
-    # It is set up again at each reload.
+    # gunicorn calls this again at each reload.
     if "cfg" not in vars(arbiter):
         os.environ.update(_shares(app.cfg.workers))
 

@@ -74,16 +74,16 @@ def _pattern(text: str) -> re.Pattern[str]:
         raise ValueError(f"a regular expression ({error})") from None
 
 
-def _seconds(text: str) -> float:
+def _positive(text: str) -> float:
     if not re.fullmatch(r"\d{1,8}(\.\d*)?|\.\d+", text) or not float(text):
-        raise ValueError("a positive number of seconds")
+        raise ValueError("a positive number")
     return float(text)
 
 
-count, pattern, seconds = typed(parameters.count), typed(_pattern), typed(_seconds)
+count, pattern, positive = typed(parameters.count), typed(_pattern), typed(_positive)
 
 
-def testbed_for(
+def make_testbed(
     request: Request, needs_tensorflow: bool, machine: Machine | None = None
 ) -> Testbed:
     environ = users_environment(os.environ)

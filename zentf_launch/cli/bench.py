@@ -5,6 +5,7 @@ import datetime
 import itertools
 import json
 import os
+import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -16,11 +17,11 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 from .. import __version__
 from ..bench import corpus, report
-from ..bench.cases import Case, cases_for, catalog, default_cases
+from ..bench.cases import Case, cases_for, catalog, default_cases, programs
 from ..bench.contenders import CONTENDERS, EXPERT, PEERS, TORCH, Contender, Testbed, chosen
 from ..bench.pairing import Method, measure_models
 from ..bench.results import Measurement
-from ..bench.scripts import measure_script
+from ..bench.scripts import Reading, measure_script
 from ..bench.workers import BadModel
 from ..errors import LaunchError
 from ..planning.request import Request
@@ -28,6 +29,7 @@ from . import arguments
 from .boundary import guarded, say
 
 COMMAND = "zentf-bench"
+_OF_SCRIPTS = ("time", "tolerance")
 
 
 def _parser() -> arguments.Parser:
@@ -45,11 +47,13 @@ def _parser() -> arguments.Parser:
     add("--rounds", type=arguments.count, metavar="N", help="turns for each contender")
     add(
         "--timeout",
-        type=arguments.seconds,
+        type=arguments.positive,
         default=300,
         metavar="SECONDS",
         help="for one step or run",
     )
+    add("--time", type=arguments.pattern, metavar="REGEX", help="captures a script's own seconds")
+    add("--tolerance", type=arguments.positive, metavar="X", help="for the numbers in its answers")
     add("--table", metavar="FILE", help="the tuned table for the launcher")
     add("--no-table", action="store_true", help="use no table")
     add("--cache", metavar="DIR", help="a store for the launcher, which otherwise has none")
@@ -71,6 +75,9 @@ def _parser() -> arguments.Parser:
 def _list(as_json: bool, of_corpus: bool) -> int:
     listing = {
         "models": {name: entry["about"] for name, entry in catalog().items()},
+        "programs": {
+            x: path.read_text().split("\n")[0].strip('"') for x, path in programs().items()
+        },
         "contenders": {name: about for name, (about, _) in CONTENDERS.items()},
     }
     if of_corpus:
@@ -98,6 +105,13 @@ def _contenders(
     return found
 
 
+def _reading(case: Case, args: argparse.Namespace) -> Reading:
+    if case.model not in programs():
+        return Reading(args.check, args.time, args.tolerance)
+    loop = None if case.model == "short_jobs" else re.compile(r"loop: (\S+)")
+    return Reading(args.check or corpus.ANSWER, args.time or loop, args.tolerance)
+
+
 def _measured(
     cases: list[Case],
     names: list[str],
@@ -112,9 +126,8 @@ def _measured(
         own = list(group)
         contenders = _contenders(own[0], names, testbed, args.instances)
         if own[0].script:
-            yield measure_script(
-                own[0], contenders, method._replace(rounds=args.rounds or 6), args.check, step
-            )
+            slow = method._replace(rounds=args.rounds or 6)
+            yield measure_script(own[0], contenders, slow, _reading(own[0], args), step)
         else:
             brisk = method._replace(turn_seconds=0.1, warm_seconds=1) if own[0].kind else method
             try:
@@ -166,7 +179,15 @@ def _check_outputs(args: argparse.Namespace) -> None:
 
 
 def _bench_corpus(args: argparse.Namespace) -> int:
-    for option in ("contenders", "instances", "cache", "batch", "input_shape", "check"):
+    for option in (
+        "contenders",
+        "instances",
+        "cache",
+        "batch",
+        "input_shape",
+        "check",
+        *_OF_SCRIPTS,
+    ):
         if getattr(args, option):
             raise LaunchError(f"--corpus takes no --{option.replace('_', '-')}; drop one")
     names, folder = corpus.chosen(args.models, args.quick), args.corpus_dir
@@ -176,7 +197,7 @@ def _bench_corpus(args: argparse.Namespace) -> int:
         step = "name another --corpus-dir"
         raise LaunchError(f"cannot make {folder}: {error.strerror}; {step}") from None
     python = args.python or corpus.environment(folder, partial(say, COMMAND))
-    testbed = arguments.testbed_for(Request(python=python, no_table=True), needs_tensorflow=True)
+    testbed = arguments.make_testbed(Request(python=python, no_table=True), needs_tensorflow=True)
     method = Method(rounds=args.rounds or (1 if args.quick else 3), timeout=args.timeout)
     context = {"machine": str(testbed.machine), "rounds": method.rounds, **_versions(testbed)}
     rows: list[report.Row] = []
@@ -214,10 +235,13 @@ def _bench(argv: list[str]) -> int:
         for case in cases_for(name, args.batch, args.input_shape, argv[end + 1 :])
     ]
     cases = list(dict.fromkeys(named)) or default_cases(args.quick, args.batch)
+    for option in _OF_SCRIPTS:
+        if getattr(args, option) and not any(case.script for case in cases):
+            raise LaunchError(f"--{option} is for scripts; name one, or drop the option")
     request = Request(
         python=args.python, table=args.table, no_table=args.no_table, cache=args.cache
     )
-    testbed = arguments.testbed_for(
+    testbed = arguments.make_testbed(
         request, needs_tensorflow=not all(case.script for case in cases)
     )
     names = chosen(args.contenders, testbed)

@@ -68,7 +68,7 @@ def _info(argv: list[str]) -> int:
     if args.capture:
         write_capture(args.capture, machine, args.sysroot)
         say(COMMAND, f"wrote {args.capture}; read it with --sysroot")
-    stack = arguments.testbed_for(request, needs_tensorflow=False, machine=machine).stack
+    stack = arguments.make_testbed(request, needs_tensorflow=False, machine=machine).stack
     plan = api.plan([PROBES] if args.check else [], request, machine=machine)
     checks = run_checks(plan, stack) if args.check else []
     if args.json:

@@ -239,6 +239,8 @@ def usage() -> str:
             "Runs an unmodified TensorFlow program with the best settings for this CPU.",
             "",
             *lines,
+            f"  {'--version':25}-V: show the version",
+            f"  {'--help':25}-h: show this help",
             "",
             "Each option is also a variable: --inter-op 2 is ZENTF_RUN_INTER_OP=2.",
         ]

@@ -39,7 +39,7 @@ def _arguments(argv: list[str]) -> argparse.Namespace:
     add = parser.add_argument
     add("program", metavar="SCRIPT|MODEL", help="a script, a suite model or a model file")
     add("args", nargs=argparse.REMAINDER, metavar="ARGS", help="the script's own arguments")
-    add("--budget", type=arguments.seconds, default=600, metavar="SECONDS", help="default 600")
+    add("--budget", type=arguments.positive, default=600, metavar="SECONDS", help="default 600")
     add(
         "--table",
         metavar="FILE",
@@ -151,7 +151,7 @@ def _tune(argv: list[str]) -> int:
     if not table:
         raise LaunchError("there is no home folder to keep the result in; pass --table FILE")
     check_storable(table)
-    testbed = arguments.testbed_for(
+    testbed = arguments.make_testbed(
         Request(python=args.python, precision=args.precision), needs_tensorflow=not case.script
     )
     target, python = Tunable(testbed, case), testbed.stack.python

@@ -48,7 +48,7 @@ def broadcasting() -> float:
 
 
 def convolution() -> float:
-    """Its time over that of a product with as many operations."""
+    """A convolution's time, over that of a matmul with as many operations."""
 
     def seconds(operation: Any, *shapes: tuple[int, ...]) -> float:
         function, inputs = _traced(operation), [tf.constant(_noise(*shape)) for shape in shapes]
@@ -80,10 +80,10 @@ def openvino() -> float:
         engines.load("openvino", config.Config()),
         [tf.constant(x), *trace.captured_inputs],
     )
-    plan = engine.plan(graph, contract.Request(freezable=frozenset(graph.variables)))
-    if isinstance(plan, Exception):
-        raise plan
-    build = engine.build(graph.freezing(plan.frozen), plan, args)
+    offer = engine.offer(graph, contract.Terms(freezable=frozenset(graph.variables)))
+    if isinstance(offer, Exception):
+        raise offer
+    build = engine.build(graph.freezing(offer.frozen), offer, args)
     return _error(build(args)[0], x @ matrix.numpy())
 
 

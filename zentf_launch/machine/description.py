@@ -59,10 +59,6 @@ class Machine(NamedTuple):
         return self._most_cores(self.topology.l3_groups) or None
 
     @property
-    def cache_line_bytes(self) -> int | None:
-        return self.caches[0].line_bytes if self.caches else None
-
-    @property
     def largest_team(self) -> int:
         """The most threads that stay within one L3 group and one NUMA node."""
         allowed = set(self.budget.cpus)

@@ -19,7 +19,7 @@ def read_portable() -> Machine:
     warnings: tuple[str, ...] = ()
     try:
         found = cpuinfo.get_cpu_info()
-    except Exception as error:  # It raises bare Exception for a CPU that it does not know.
+    except Exception as error:  # py-cpuinfo raises a bare Exception for an unknown CPU.
         found, warnings = {}, (f"cannot identify the CPU ({error}); its features are unknown",)
     cpu = Cpu(
         arch_named(platform.machine()),

@@ -75,7 +75,7 @@ def _is_this_host(name: str) -> bool:
 def _slurm_hosts(rank: Rank, environ: Mapping[str, str]) -> str | None:
     step, job = environ.get("SLURM_STEP_NODELIST"), environ.get("SLURM_JOB_NODELIST")
     if rank.starter == "mpirun":
-        # Its step holds only the daemons on the other hosts.
+        # mpirun's Slurm step holds only its daemons on the other hosts.
         return job
     fits = step and len(expand_hosts(step)) * rank.local_size == rank.world_size
     return (step or job) if fits or rank.starter == "srun" else job or step

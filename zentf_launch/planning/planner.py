@@ -194,7 +194,7 @@ class _Planner:
             if len(shares) > 1:
                 settings.offer("PYTHONUNBUFFERED", 1, "an instance that is stopped loses no output")
             record = settings.record()
-            # These stay out of the record: a nested launch must still see them.
+            # The variables below stay out of the record: a nested launch must still see them.
             if request.instances or request.mode:
                 settings.force("ZENTF_INSTANCE", index, "this instance, from 0")
                 settings.force("ZENTF_INSTANCES", len(shares), "the number of instances")

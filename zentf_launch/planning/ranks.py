@@ -54,7 +54,7 @@ def slurm_tasks(environ: Mapping[str, str]) -> list[int]:
 
 
 def _tasks_under_mpirun(environ: Mapping[str, str]) -> int:
-    """It gives a slot to each of the job's tasks. Its daemons' own step hides their number."""
+    """The job's tasks on this host. mpirun gives each a slot, but its own step hides the count."""
     each = number(environ, "SLURM_CPUS_PER_TASK") or 1
     by_cpus = [cpus // each for cpus in _counts(environ.get("SLURM_JOB_CPUS_PER_NODE", ""))]
     return max([1, *_counts(environ.get("SLURM_TASKS_PER_NODE", "")), *by_cpus])

@@ -42,7 +42,7 @@ class Stack(NamedTuple):
     openvino: str | None = None
     plugin: Plugin | None = None
     library_folders: tuple[str, ...] = ()
-    # Those of the engines' packages that are installed.
+    # The engines' packages that are installed.
     packages: tuple[str, ...] = ()
 
     def engines(self) -> list[str]:

@@ -19,7 +19,7 @@ class Workers(NamedTuple):
 
 
 def _server(argv: Sequence[str]) -> tuple[str, Sequence[str]] | None:
-    """Its name and arguments, also behind `python -m`, `env` or `uv run`."""
+    """A server's name and arguments, also behind `python -m`, `env` or `uv run`."""
     for at, word in enumerate(argv):
         name = os.path.basename(word).removeprefix("-m")
         if name in _FLAGS:

@@ -143,7 +143,7 @@ def read_table(file: str, store: Store | None = None) -> list[Entry]:
     text = read_text(file)
     if store is None or not store.folder or len(text) < _LONG_TABLE:
         return parse_table(text, file)
-    # Its programs are named from its real folder, and each release has its own checks.
+    # A table names programs relative to its real folder, and each release has its own checks.
     subject, parser = digest(os.path.realpath(file)), os.stat(parameters.__file__)
     parts = {"text": digest(text), "release": f"{__version__} {parser.st_size} {parser.st_mtime}"}
     if stored := store.get("tables", subject, parts):

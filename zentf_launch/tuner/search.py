@@ -17,7 +17,7 @@ Dimension = Callable[[Settings], Sequence[Settings]]
 _CONFIRMATION_ROUNDS = 8
 # Less than what is stored: a small lead, such as another backend's, can open up larger ones.
 _WORTH_FOLLOWING = 1.02
-# Of the budget, what the search may use. The rest is for confirming the winner.
+# The share of the budget that the search may use. The rest is for confirming the winner.
 _SEARCH_SHARE = 0.6
 
 

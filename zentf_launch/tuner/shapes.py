@@ -27,7 +27,7 @@ def _with(
 
 
 def _products(log: Path) -> list[dict[str, Any]]:
-    """Those with static sizes, the most work first."""
+    """The logged matmuls that have static sizes, the most work first."""
     found = (json.loads(line) for line in log.read_text().splitlines())
     static = {tuple(p[name] for name in _FILTERS): p for p in found if None not in p["a"] + p["b"]}
     return sorted(static.values(), key=lambda p: -max(p["m"], 8) * p["k"] * p["n"] * p["batch"])[

@@ -1,6 +1,6 @@
-"""A loop of eager calls on texts of changing lengths. It needs transformers 4.49 and tf-keras.
+"""A loop of eager calls on texts of changing lengths, with transformers 4.49 and tf-keras.
 
-Usage: hugging_face.py (minilm | pipeline | generate | generate-gpt2) TEXTS [WARM_UP_SECONDS]
+Arguments: (minilm | pipeline | generate | generate-gpt2) TEXTS [WARM_UP_SECONDS]
 
 With `generate-xla`, a process without the hook runs `generate` as an expert would: padded, on XLA.
 """

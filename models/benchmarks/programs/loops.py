@@ -1,8 +1,8 @@
 """Times one main loop, from its first call, so tracing and compilation count.
 
-It also prints the last result's mean size and largest value, for pairs.py to compare.
+The answer is the last result's mean size and largest value.
 
-Usage: loops.py (eager | fit | alternate | recurrent | SUITE_MODEL BATCH) STEPS
+Arguments: (eager | fit | alternate | recurrent | SUITE_MODEL BATCH) STEPS
 """
 
 import resource
@@ -50,7 +50,7 @@ elif name == "recurrent":
     model = keras.Sequential([keras.Input((40, 16)), *recurrent, keras.layers.Dense(4)])
     optimizer = keras.optimizers.Adam(1e-5)
 
-    @tf.function
+    @tf.function  # type: ignore[untyped-decorator]
     def run() -> object:
         with tf.GradientTape() as tape:
             loss = tf.reduce_mean((model(x, training=True) - y) ** 2)

@@ -1,6 +1,6 @@
 """Jobs of a few seconds, to be timed whole, on a first run and on a later one.
 
-Usage: short_jobs.py (classify | batches | fit)
+Arguments: (classify | batches | fit | three_calls). The last can gain nothing, and shows our costs.
 """
 
 import sys
@@ -15,13 +15,13 @@ layers, random = keras.layers, np.random.default_rng(0)
 def classify() -> float:
     model = keras.applications.MobileNetV2(weights=None, classifier_activation=None)
     pictures = random.random((3, 1, 224, 224, 3), "float32")
-    return max(model.predict(each, verbose=0).max() for each in pictures)
+    return float(max(model.predict(each, verbose=0).max() for each in pictures))
 
 
 def batches() -> float:
     model = keras.applications.MobileNetV2((128, 128, 3), weights=None)
     score, pictures = tf.function(model), random.random((4, 128, 128, 3), "float32")
-    return max(score(pictures + step / 400).numpy().max() for step in range(400))
+    return float(max(score(pictures + step / 400).numpy().max() for step in range(400)))
 
 
 def fit() -> float:
@@ -29,9 +29,16 @@ def fit() -> float:
     model = keras.Sequential([layers.Dense(64, "tanh"), layers.Dense(64, "tanh"), layers.Dense(1)])
     model.compile(keras.optimizers.Adam(1e-4), "mse")
     model.fit(x, x[:, 0] * x[:, 1], epochs=10, validation_split=0.2, verbose=0)
-    return model.evaluate(x, x[:, 0] * x[:, 1], verbose=0)
+    return float(model.evaluate(x, x[:, 0] * x[:, 1], verbose=0))
+
+
+def three_calls() -> float:
+    model = keras.Sequential([keras.Input((64,)), *(layers.Dense(64, "tanh") for _ in range(8))])
+    return float(
+        sum(np.abs(model(np.full((1, 64), scale, "float32"))).mean() for scale in (1, 2, 3))
+    )
 
 
 keras.utils.set_random_seed(0)
-job = {each.__name__: each for each in (classify, batches, fit)}[sys.argv[1]]
-print(f"{job():.3e}")
+job = {each.__name__: each for each in (classify, batches, fit, three_calls)}[sys.argv[1]]
+print(f"answer: {job():.3e}")

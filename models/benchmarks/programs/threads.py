@@ -1,6 +1,6 @@
-"""Threads call one function of about a millisecond, for pairs.py.
+"""Threads call one function of about a millisecond.
 
-Usage: threads.py THREADS (mlp | dlrm | own_transformer)
+Arguments: THREADS (mlp | dlrm | own_transformer)
 """
 
 import sys

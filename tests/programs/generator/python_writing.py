@@ -133,7 +133,8 @@ COMPUTATIONS = [
     "x = x + (1.0 if given[0, 0] > 0 else 0.0)",
     "known = tf.get_static_value(given)\nx = x + (0 if known is None else int(known[0, 0] < 0))",
     "x = x + tf.floor(tf.round(given) * 41.0 / 41.0)",
-    "x = x + tf.cast(tf.math.is_inf(tf.math.log(tf.nn.softmax(given * 60))), x.dtype)",
+    # Gaps of 60 keep clear of 87, near which even Eigen and oneDNN underflow at different points.
+    "x = x + tf.cast(tf.math.is_inf(tf.math.log(tf.nn.softmax(tf.floor(given) * 60))), x.dtype)",
     "x = x + tf.cast(tf.math.is_inf(tf.math.log(tf.exp(given * -30))), x.dtype)",
     "tf.gather([1.0], tf.cast(given[0, 0] < 0, tf.int32))",
     "tf.debugging.assert_positive(given)",

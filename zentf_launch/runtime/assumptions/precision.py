@@ -35,7 +35,7 @@ class Precision(NamedTuple):
 
 FP32 = Precision("fp32", 2e-4, 0.02, 0, 2**-22, 1)
 BF16 = Precision("bf16", 0.15, 0.3, 0.25, 2**-8, 4)
-# These never update a variable, and `int8/accuracy.py` judges their results.
+# int8 builds never update a variable, and `int8/accuracy.py` judges their results.
 INT8 = Precision("int8", 0, 0, 0, 2**-7, 4)
 INT8_WEIGHTS = INT8._replace(name="int8 weights")
 BY_NAME = {each.name: each for each in (FP32, BF16, INT8, INT8_WEIGHTS)}

@@ -131,7 +131,7 @@ def function_of_graph(graph: Any) -> Any:
 
 
 def has_stopped(tape: Any) -> bool:
-    """Whether it has recorded, is not recording now, and has not been used up."""
+    """Whether a tape has recorded, is not recording now, and has not been used up."""
     return not tape._recording and tape._tape is not None
 
 
@@ -157,7 +157,7 @@ def gradient_function_of(op_type: str) -> Any:
 
 
 def has_own_gradient(op: Any) -> bool:
-    """Whether its gradient is some Python that was registered for it, as by `custom_gradient`."""
+    """Whether the op has a gradient function of its own, such as `custom_gradient` gives."""
     try:
         op.get_attr("_gradient_op_type")
     except ValueError:
@@ -166,12 +166,12 @@ def has_own_gradient(op: Any) -> bool:
 
 
 def forget_traces(function: Any) -> None:
-    """Its next call traces it anew."""
+    """Makes a tf.function trace again at its next call."""
     function._function_cache.clear()
 
 
 def forget_executor(executor: Any) -> None:
-    """Freeing it then waits for nothing."""
+    """Drops an executor's handle, so that freeing the executor waits for nothing."""
     executor._handle = None
 
 

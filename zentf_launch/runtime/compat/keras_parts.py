@@ -92,7 +92,7 @@ def clear_losses(model: Any) -> None:
 
 
 def losses_of_call(layer: Any) -> Any:
-    """Those that the last call added."""
+    """The losses that the layer's last call added."""
     known = vars(layer)
     return known.get("_losses") or getattr(known.get("_thread_local"), "_eager_losses", None)
 

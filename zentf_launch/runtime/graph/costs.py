@@ -20,7 +20,7 @@ _CONVOLUTIONS = [op for op in CONVOLVED if op.startswith("Conv2D")]
 
 
 def _summed_axes(op: Any) -> list[int]:
-    """Of the first operand."""
+    """The axes of the first operand that the op sums over."""
     if op.type != "Einsum":
         return [-2 if op.get_attr("transpose_a" if op.type == "MatMul" else "adj_x") else -1]
     operands, _, result = op.get_attr("equation").decode().partition("->")

@@ -117,8 +117,8 @@ class Graph:
         self.attrs: dict[str, Any] = {}
         # Whether TensorFlow's library holds the unedited graph under `name`.
         self.whole = True
-        # Of the arguments: the variables with what they hold, those that the graph writes, and
-        # those whose present value may be built in.
+        # Three sets of arguments: the variables with what they hold, the ones that the graph
+        # writes, and the ones whose present value may be built in.
         self.variables: dict[str, Any] = {}
         self.written: set[str] = set()
         self.frozen: set[str] = set()

@@ -34,7 +34,7 @@ def _make_argument(graph: Graph, node: Node, like: Any) -> None:
 
 
 class Pruned:
-    """Its arguments are the feeds, and then a handle for each variable."""
+    """The graph of one `Session.run`. It takes the feeds, then a handle for each variable."""
 
     def __init__(self, feeds: Sequence[Any], fetches: Sequence[Any]) -> None:
         self.feeds, self.fetches = feeds, fetches

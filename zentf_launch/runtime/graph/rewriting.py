@@ -87,7 +87,7 @@ class Rewriter:
         self._onednn = not bf16 and config.avx2 and library == "eigen" and _few_inter_op_threads()
         # Should this fused kernel ever fail, only a pure function can be run again without it.
         self._onednn_depthwise = pure and self._onednn
-        # Its AVX-512 kernels have not been compared with Eigen's.
+        # oneDNN's AVX-512 kernels have not been compared with Eigen's.
         self._onednn_gradients = self._onednn and self._restructures and not config.avx512
         self._onednn_matmuls = self._onednn_gradients and onednn.IS_TESTED
         self._dispatcher = dispatcher(config, with_plugin, swaps_gradients=not self._onednn_matmuls)

@@ -17,7 +17,7 @@ _ELEMENTWISE = analysis.ARITHMETIC - {"Mean"} | names("""
     BiasAdd ClipByValue Equal NotEqual Less LessEqual Greater GreaterEqual LogicalAnd LogicalOr
     LogicalNot SelectV2 FloorDiv FloorMod ZerosLike OnesLike IsNan IsFinite BroadcastTo""")
 _RESHAPES = names("Reshape Squeeze ExpandDims")
-# They could only mix rows by changing their number.
+# These ops could mix rows only by changing the number of rows.
 _KEEP_ROWS = names("""
     Transpose Sum Mean Max Min Prod All Any ArgMax ArgMin ConcatV2 Pack Unpack Split SplitV Slice
     Pad PadV2 Tile OneHot MatMul BatchMatMul BatchMatMulV2 BatchMatMulV3""")

@@ -30,7 +30,7 @@ class Traced:
     original: Callable[[Sequence[Any]], list[Any]]
     ops: set[str]
     size: int
-    # These are by position among the arguments.
+    # The next three fields go by an argument's position.
     specs: list[Any]
     variables: dict[int, Any]
     access: dict[int, Access]

@@ -47,7 +47,7 @@ def _logarithms(probabilities: Any) -> Any:
 
 
 def _mean_squares(found: Any, wanted: Any) -> list[list[float]]:
-    """Of the error and of the result: as they are, and about the mean of each row."""
+    """The mean squares of the error and of the result: raw, and less each row's mean."""
     pairs = [(found - wanted, wanted)] * 2
     if wanted.ndim > 1 and wanted.shape[-1] > 1:
         pairs[1] = (
@@ -124,7 +124,7 @@ class Accuracy:
 
     @property
     def error(self) -> float:
-        """Of the recent calls together, for the result or the channels that are furthest off."""
+        """The error over all recent calls, in the result or channels that are furthest off."""
         squares, differing, _ = zip(*list(self.recent), strict=True)
         sums = np.sum([np.reshape(each, (-1, 2)) for each in squares], 0)
         return max(

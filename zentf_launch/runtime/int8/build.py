@@ -75,7 +75,7 @@ class Int8Build:
             self._compared.add(self._signature(args))
 
     def audited_error(self, args: Sequence[Any], wanted: Sequence[Any]) -> float | None:
-        """Of the recent calls and this one together. None if it declines. Raises `Wrong`."""
+        """The error over this call and the recent ones, or None if declined. Raises `Wrong`."""
         if (found := self.run(args)) is None:
             return None
         try:

@@ -59,5 +59,5 @@ class Channels:
 
     @property
     def error(self) -> float:
-        """Of the group of channels that is furthest off."""
+        """The error of the group of channels that is furthest off."""
         return max((each.error for each in list(self._axes.values())), default=0.0)

@@ -31,7 +31,7 @@ def package_of(file: str) -> str | None:
         return found[1].replace("\\", "/")
     if file.startswith((os.path.dirname(os.__file__) + os.sep, "<frozen")):
         return "python"
-    # These may be run from a checkout, and nothing would work if the name meant something else.
+    # These packages go by their names alone, since they may be run from a checkout.
     for name in ("tensorflow", "keras", "tf_keras", "numpy"):
         if any(file.startswith(f"{x}{os.sep}") for x in _folders_of(name)):
             return name

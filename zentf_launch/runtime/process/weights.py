@@ -50,7 +50,7 @@ class Weights:
             watch.tripped = True
 
     def watchable(self, handles: Mapping[int, Any], written: Iterable[Any]) -> dict[int, Any]:
-        """Those of `handles` whose every write will be seen, and that are not in `written` too."""
+        """Picks the handles whose every write will be seen, and that are not in `written`."""
         unsafe = set(map(self._variable, written))
         return {
             at: handle
@@ -77,7 +77,7 @@ class Weights:
                     break
 
     def escaped(self, handles: Iterable[Any]) -> None:
-        """They were handed to something that may write them at any time, such as a dataset."""
+        """Notes variables that something, such as a dataset, may now write at any time."""
         for handle in handles:
             if "tensorflow::Var" in (identity := self._variable(handle).identity):
                 self._escaped.add(identity)

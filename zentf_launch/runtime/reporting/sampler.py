@@ -64,7 +64,7 @@ def _part_and_line(stack: list[FrameType]) -> tuple[str | None, Line | None]:
 
 
 class Sampler:
-    """Its thread is unknown to `threading`, so the program does not count it or wait for it."""
+    """Samples the main thread, from a thread that the program can neither list nor wait for."""
 
     def __init__(self, began: float) -> None:
         self._began, self._main = began, threading.main_thread().ident or 0

@@ -75,7 +75,7 @@ class Site:
         # The time inside no other row, and the part of that outside a tape's step too.
         self.seconds_outermost = self.seconds_alone = 0.0
         self.seconds_waiting = self.seconds_tracing = 0.0
-        # Of the traces and input pipelines that only plain TensorFlow would have made.
+        # The time of the traces and input pipelines that only plain TensorFlow would have made.
         self.seconds_spared = 0.0
         self.traces, self.cached = 0, False
         self.audits, self.largest_error = 0, 0.0

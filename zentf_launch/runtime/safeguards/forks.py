@@ -41,7 +41,7 @@ def _after_fork() -> None:
 
 
 def patches(config: Config) -> list[Patch]:
-    """Its patches go on in the child."""
+    """Returns no patch now, as these are applied only in a forked child."""
     for name in (*core.OP_ENTRIES, core.REMOVE_FUNCTION):
         getattr(core.pywrap_tfe, name)
     core.has_run()

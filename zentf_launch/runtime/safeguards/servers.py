@@ -56,7 +56,7 @@ def _interface_with(address: Any) -> str | None:
 
 
 def _interfaces_towards(host: str) -> set[str | None]:
-    """Those that hold the addresses from which this machine reaches `host`. Nothing is sent."""
+    """The interfaces through which this machine reaches `host`. No packet is sent."""
     found = set()
     for family, _, _, _, address in socket.getaddrinfo(host, 9, type=socket.SOCK_DGRAM):
         with contextlib.suppress(OSError), socket.socket(family, socket.SOCK_DGRAM) as probe:
@@ -94,7 +94,7 @@ def _confine(listener: socket.socket, interfaces: set[str]) -> None:
 def _listeners(port: int, other_than: socket.socket) -> Iterator[socket.socket]:
     """Duplicates of this process's sockets. Closing one of another file would drop its locks."""
     for number in set(map(int, os.listdir("/proc/self/fd"))) - {other_than.fileno()}:
-        with contextlib.suppress(OSError):  # It has been closed since.
+        with contextlib.suppress(OSError):  # The descriptor has been closed meanwhile.
             if not os.readlink(f"/proc/self/fd/{number}").startswith("socket:"):
                 continue
             with socket.socket(type=socket.SOCK_NONBLOCK, fileno=os.dup(number)) as each:

@@ -66,7 +66,7 @@ class Challenge:
     def __init__(self, build: Build, guards: Sequence[Guard], began: float) -> None:
         self.build, self.guards, self.began = build, guards, began
         self.job: Job[Attempt] | None = None
-        # Of the call that the job was given.
+        # The sizes of the call that the job was given.
         self.sizes: Sizes = ()
         self.runner: Runner | None = None
         self.race: Race | None = None

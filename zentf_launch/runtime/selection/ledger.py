@@ -41,7 +41,7 @@ class Ledger:
         # Whether a build may be due before a call, and not only beside the program.
         self.builds_at_once = bool(self._first_offers)
         self._probes: dict[Offer, Sequence[Guard]] = {}
-        # Of the runners that are kept or racing.
+        # The offers behind the runners that are kept or racing.
         self._offers: dict[Recipe, Offer] = {}
         self.recall: Recall | None = None
         self.remembered = Remembered()
@@ -138,7 +138,7 @@ class Ledger:
         return all(guard.holds(call) for guard in probe)
 
     def open_offers(self, call: Any, sizes: Sizes) -> list[Offer]:
-        """Those that the policy may choose from."""
+        """The offers that the policy may choose from."""
         if self._is_narrowed and not self.is_settled(sizes):
             self._surveyed = None
         offers = [x for x in self._first_offers if x.is_trace or not self._has_failed(x)]

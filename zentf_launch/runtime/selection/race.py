@@ -63,7 +63,7 @@ class Race:
             if disturbed:
                 return self._new_turn()
             if challenged != self._challenging:
-                # It began in the turn before, and delayed this one's calls.
+                # This call began in the previous turn, and has delayed the present turn's calls.
                 self._calls, self._busy = 0, 0.0
                 return None
             if len(self._shapes) < 2:

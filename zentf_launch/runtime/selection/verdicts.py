@@ -76,15 +76,15 @@ class History:
         self.calls, self.seconds, self.quickest = 0, 0.0, math.inf
         self.first_seconds, self.quickest_unaided = 0.0, math.inf
         self.by_sizes: dict[Sizes, Tally] = {}
-        # The narrowest pattern that fits them all.
+        # The narrowest pattern that fits the sizes of all calls.
         self.envelope: Pattern = None
-        # Those that no kept build ran, since one was last kept or dropped.
+        # The calls that no kept build ran, since a build was last kept or dropped.
         self.unserved = Tally()
         # The same, since the first call.
         self.unaided = Tally()
         # For an offer that freezes weights, the run time at which they were last seen to change.
         self.stable_since: dict[Offer, float] = {}
-        # Those that ran beside others, the most at once, and the number of the last such call.
+        # The calls that overlapped, the most callers at once, and the index of the last overlap.
         self.overlapping, self.most_callers, self._last_overlap = Tally(), 1, -_CALLS_OF_A_CROWD
 
     @property

@@ -243,7 +243,7 @@ class Comparison:
         return False
 
     def error_of(self, executable: Executable, precision: Precision) -> float | None:
-        """Of its results. None if this call can show nothing. Raises `Wrong`."""
+        """The error of the results, or None if this call can show nothing. Raises `Wrong`."""
         wanted, before, after = self._wanted
         runtime.build_thread.stop_if_ending()
         noise: list[float] = []

@@ -89,7 +89,7 @@ def _file_of(function: Any) -> _SourceFile:
 
 
 def _essence(constant: Any) -> Any:
-    """Of the code that is running, as text that is the same in every process."""
+    """Describes a constant of running code, as text that is the same in every process."""
     if isinstance(constant, CodeType):
         names = constant.co_names, constant.co_varnames, constant.co_freevars
         return constant.co_firstlineno, constant.co_code, names, _essence(constant.co_consts)

@@ -10,7 +10,7 @@ from ..compat import core
 from ..feeding.feed import Feed
 
 _LITERALS = (bool, int, str, type(None))
-# Their traces depend on more than type and shape.
+# A trace for an argument of these dtypes depends on more than its dtype and shape.
 _HANDLES = (tf.resource.as_datatype_enum, tf.variant.as_datatype_enum)
 
 

@@ -53,7 +53,7 @@ def with_traced_names(error: BaseException) -> None:
 
 
 class FunctionTarget(Target):
-    """Its calls are lists of tensors: the arguments, then what the function captures."""
+    """A traced function. A call is a list of tensors: the arguments, then the captured ones."""
 
     def __init__(self, traced: Traced, lineup: Lineup, config: Config, standing: Standing) -> None:
         self._traced, self._lineup, self._config, self._standing = traced, lineup, config, standing

@@ -33,7 +33,10 @@ _VALUES_OF_EACH_WEIGHT = 64
 
 
 class Int8Target(FunctionTarget):
-    """It keeps calls to calibrate on, and one calibration for each precision and set of weights."""
+    """A function that may run in int8.
+
+    It keeps calls to calibrate on, and one calibration for each precision and set of weights.
+    """
 
     def __init__(self, traced: Traced, lineup: Lineup, config: Config, standing: Standing) -> None:
         super().__init__(traced, lineup, config, standing)
@@ -122,7 +125,7 @@ class Int8Target(FunctionTarget):
                     parts, quantiser, calls, reference, new_accuracy, tolerance
                 )
             except Wrong as wrong:
-                # Its traceback would keep the builds that were tried.
+                # The error's traceback would keep the builds that were tried.
                 self._keep(name, Wrong(str(wrong)))
                 raise
             self._keep(name, calibration)

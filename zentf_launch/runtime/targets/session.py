@@ -80,7 +80,7 @@ class Unwritten:
 
 
 class SessionTarget(FunctionTarget):
-    """Its calls are those of a function, whose variables are empty until a build needs them."""
+    """A run, seen as a function whose variables are empty until a build needs them."""
 
     def __init__(
         self, traced: Traced, config: Config, standing: Standing, session: "SessionRun"

@@ -115,7 +115,7 @@ def _in_stages(traced: Traced, config: Config, standing: Standing) -> Run | None
 
 
 def _is_inference(traced: Traced) -> bool:
-    """It takes no gradient, and writes nothing but integers, such as counters and seeds."""
+    """Whether a function takes no gradient and writes only integers, such as counters and seeds."""
     written = (traced.variables[at] for at in traced.written if at in traced.variables)
     if analysis.HEAVY.isdisjoint(traced.ops) or not all(x.dtype.is_integer for x in written):
         return False

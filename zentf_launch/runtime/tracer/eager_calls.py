@@ -44,7 +44,7 @@ def _run_plainly(run: Callable[[], Any], *, holds_parts_back: bool) -> Any:
 
 
 class EagerCalls:
-    """It holds no reference to the object, and is never saved or copied with it."""
+    """Runs one object's calls. It has no reference to the object, and is never copied with it."""
 
     def __init__(self, owner: Any, kind: str) -> None:
         self.owner_id, self.generation = id(owner), runtime.generation

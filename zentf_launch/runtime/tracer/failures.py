@@ -11,7 +11,7 @@ from ..compat import core
 from ..graph import analysis, effects
 from ..graph.analysis import names
 
-# These give a result for any values, so long as those do not decide a size.
+# These ops give a result for any values, so long as no value decides a size.
 _NEVER_FAIL = (
     (analysis.MOVES | analysis.ARITHMETIC | analysis.APPROXIMATED | analysis.HEAVY)
     | analysis.SHAPE_READERS

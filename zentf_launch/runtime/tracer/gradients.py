@@ -86,9 +86,9 @@ class _Backward:
     """The gradients of some tensors of a graph with respect to others, as a function."""
 
     def __init__(self, forward: Any, ys: list[Any], xs: list[Any], cuts: list[Any]) -> None:
-        # It may be asked for while a Jacobian is traced, and must not become a part of that.
+        # This graph may be needed while a Jacobian is traced, and must stay out of that trace.
         with tf.init_scope():
-            # That scope pauses tapes, but some ops' gradients are computed with one of their own.
+            # `init_scope` pauses tapes, but some ops' gradients are computed with one of their own.
             core.resume_tapes()
             try:
                 self._trace(forward, ys, xs, cuts)

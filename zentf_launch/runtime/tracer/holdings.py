@@ -19,7 +19,7 @@ def _parts(value: Any) -> list[Any]:
 
 
 def is_library_alone(model: Any) -> bool:
-    """Its layers, losses and metrics are a library's, and so are the functions that they hold."""
+    """Whether a model's layers, losses, metrics and the functions in them are all a library's."""
     pending, seen = [model], {id(model)}
     for value in pending:
         if sort_of(value) is not Sort.MODULE and values.is_users(value):

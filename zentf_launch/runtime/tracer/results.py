@@ -25,7 +25,7 @@ def _leaves(results: Any) -> tuple[list[Any], list[Any]]:
 
 
 def with_attached(results: Any) -> tuple[list[Any], attached.Links]:
-    """Its tensors, and after them those that hang on these."""
+    """The tensors of a call's results, followed by the masks and logits attached to them."""
     tensors = _leaves(results)[0]
     try:
         return tensors, attached.gather(tensors)
@@ -34,7 +34,7 @@ def with_attached(results: Any) -> tuple[list[Any], attached.Links]:
 
 
 def containers_in(value: Any) -> list[Any]:
-    """Those that can change, and so can be told from a copy."""
+    """The mutable containers in a value. A program can tell each of them from a copy."""
     if not tf.nest.is_nested(value):
         return []
     items = value.values() if isinstance(value, Mapping) else value

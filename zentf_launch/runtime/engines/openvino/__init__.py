@@ -19,10 +19,10 @@ from .executable import Compiled, is_narrow
 from .quantising import OpenVinoQuantiser
 
 _TINY_WORK = 300_000
-# Its libraries, and the stacks of its threads.
+# OpenVINO's libraries, and the stacks of its threads.
 _FIRST_MEMORY = Memory(70e6, 200e6)
 _BYTES_FOR_EACH_NODE = 20e3
-# It keeps a kernel for each op and size, and a convolution's takes about 150 kB.
+# OpenVINO keeps a kernel for each op and size, and a convolution's takes about 150 kB.
 _KERNELS_KEPT, _KERNELS_KEPT_WITH_CONVOLUTIONS = 1500, 300
 
 

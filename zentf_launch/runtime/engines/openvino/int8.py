@@ -18,7 +18,7 @@ _FEWEST_BYTES_OF_WEIGHTS = 1e6
 
 
 def _bytes_read_by(graph: Graph, ops: frozenset[str]) -> int:
-    """Of the weights that such ops take, as variables or as constants."""
+    """The size of the weights that such ops take, as variables or as constants."""
     given = (name for name in graph.args if name not in graph.frozen)
     varying, nodes = analysis.varying(graph, given), graph.find(*ops)
     weights = (ref for node in nodes for ref in node.inputs if ref[0] not in varying)

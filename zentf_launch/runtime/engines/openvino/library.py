@@ -135,7 +135,10 @@ def keep_from_child(user: Any) -> None:
 
 
 def converted(graph_def: Any) -> Any:
-    """Its results are the nodes that nothing reads. Unlike a frontend, this lets Python run on."""
+    """Converts a GraphDef to a model whose results are the nodes that nothing reads.
+
+    Unlike a frontend's own `convert`, this lets other Python threads run meanwhile.
+    """
     runtime.build_thread.stop_if_ending()
     with tempfile.TemporaryDirectory() as folder:
         with open(path := os.path.join(folder, "graph.pb"), "wb") as file:

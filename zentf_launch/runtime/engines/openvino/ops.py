@@ -45,7 +45,7 @@ OPS = table(
 )
 # Integers can outgrow the bound in these, so they may work on sizes alone.
 ONLY_ON_SIZES = frozenset(("Mul", "Prod", "FloorDiv", "FloorMod", "Range"))
-# These turn a NaN into a number. With AVX-512, a comparison with one may come out true.
+# These ops turn a NaN into a number. With AVX-512, a comparison with one may come out true.
 LOSE_NAN = names("""
     Relu Relu6 LeakyRelu Elu Selu Maximum Minimum Max Min MaxPool ArgMax ArgMin Exp Erf Erfc Sigmoid
     Tanh Softmax LogSoftmax Greater GreaterEqual Less LessEqual Equal NotEqual""")

@@ -94,7 +94,7 @@ class _Layer:
         return Layer(name, results * (self.weights[0].size + _WORK_OF_A_VALUE))
 
     def statistics(self) -> list[Any]:
-        """Of its input, for each channel: the least, the greatest and the mean."""
+        """The least, the greatest and the mean value in each channel of the layer's input."""
         axes = np.array([at for at in range(self.rank) if at != self.channel_axis])
         kinds = ("ReduceMin", "ReduceMax", "ReduceMean")
         return [_op(kind, self.source, axes, keep_dims=False) for kind in kinds]

@@ -62,7 +62,7 @@ def _is_added_to_one(graph: Graph, erf: Node, consumers: Any) -> bool:
 
 
 def inexact_nodes(graph: Graph) -> list[Node]:
-    """Those whose small results could be seen."""
+    """The Erf and Erfc nodes whose inexact small values could show in a result."""
     consumers = graph.consumers() if graph.find("Erf", "Erfc") else {}
     return [
         *(x for x in graph.find("Erf") if not _is_added_to_one(graph, x, consumers)),

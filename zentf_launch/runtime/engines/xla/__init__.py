@@ -110,7 +110,7 @@ class Xla(PartialEngine):
             terms.precision,
             seconds=0.4 + 0.003 * nodes,
             chance=0.6,
-            # Its matmuls are no faster than TensorFlow's.
+            # XLA's matmuls are no faster than TensorFlow's.
             share=0.03 + 0.42 * (1 - terms.saturation),
             memory=Memory(size, size),
             first_memory=_FIRST_MEMORY,

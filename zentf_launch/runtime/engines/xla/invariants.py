@@ -24,7 +24,7 @@ class _Handover(NamedTuple):
     # Outside the giver, the variable that the maker reads, if the giver writes none.
     handle: Ref | None
     taker: Node
-    # Of the list, among the taker's inputs.
+    # The list's position among the taker's inputs.
     at: int
 
     @property

@@ -67,7 +67,7 @@ _GRADIENTS: dict[str, Callable[[Any, Any], Any]] = {
 
 
 def _follow(graph: Graph, node: Node, build: Callable[..., Any], *others: Ref) -> None:
-    """Its consumers get `build` of its result."""
+    """Passes the node's result through `build` before any consumer gets it."""
     inner = graph.add_like(node, node.tensors[0], node.op, node.inputs, **node.proto.attr)
     result = graph.expand(node, build, build, [inner, *others])
     graph.become(node, "Identity", [result], T=graph.dtype(inner))

@@ -30,7 +30,7 @@ def is_row_lookup(graph: Graph, node: Node) -> bool:
 
 
 def fused_activations(graph: Graph) -> list[Node]:
-    """Those that TensorFlow may run inside a oneDNN kernel, which turns a NaN into a number."""
+    """The activations that TensorFlow may fuse into a oneDNN kernel, which loses a NaN."""
     if eager_origin.is_marked(graph.name) or not core.is_onednn_enabled():
         return []
 

@@ -35,7 +35,7 @@ class Axis(NamedTuple):
 
     @property
     def strides(self) -> Any:
-        """That all windows span together."""
+        """The number of strides that all windows span together."""
         return self.outputs + self.strides_in_window - 1
 
     @property

@@ -71,7 +71,7 @@ def _sink(graph: Graph, node: Node, known: dict[str, _Broadcast]) -> _Broadcast 
         shape, *more = [*(x.shape for x in stretched), *(_shape_of(graph, node, x) for x in others)]
         for each in more:
             shape = graph.add(node, "BroadcastArgs", [shape, each], T=tf.int32)
-    # It copies nothing if the result has that shape already.
+    # BroadcastTo copies nothing if the result has that shape already.
     graph.become(node, "BroadcastTo", [result, shape], T=full.dtype, Tidx=tf.int32)
     is_small = all(graph.spec(ref).shape.num_elements() == 1 for ref in others)
     return _Broadcast(result, shape) if is_small else None

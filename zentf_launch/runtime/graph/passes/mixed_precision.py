@@ -9,7 +9,7 @@ from .. import analysis
 from ..analysis import HEAVY, MOVES, SHAPE_READERS, names
 from ..editable import Graph, Node, Ref
 
-# Their bf16 kernels fuse with a matmul's, or save a pair of casts. Reductions stay fp32.
+# In bf16, these ops fuse with a matmul or save a pair of casts. Reductions stay fp32.
 _BETWEEN = names("""
     BiasAdd Relu Relu6 ReluGrad Relu6Grad MaxPool MaxPoolGrad Identity Reshape Squeeze ExpandDims
     Transpose""")

@@ -53,7 +53,10 @@ def _suits(graph: Graph, node: Node) -> bool:
 
 
 def _is_plain_pool(graph: Graph, node: Node) -> bool:
-    """Its windows lie inside the image. An open batch could be empty, on which oneDNN crashes."""
+    """Whether the windows lie inside the image, and the batch is known not to be empty.
+
+    oneDNN crashes on an empty batch.
+    """
     image, window = graph.spec(node.inputs[0]), node.attr("ksize").list.i
     if image.dtype != tf.float32 or image.shape.rank != 4 or 0 in image.shape:
         return False

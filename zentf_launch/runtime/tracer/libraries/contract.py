@@ -36,7 +36,7 @@ class Adapter(NamedTuple):
     notes: frozenset[str] = frozenset()
     # Attributes that differ between layers of one configuration, and play no part in a graph.
     labels: frozenset[str] = frozenset()
-    # Its functions that look at a size but compute the same for any, each as `file.py:name`.
+    # Functions that look at a size but compute the same for any size, each as `file.py:name`.
     indifferent_to_sizes: frozenset[str] = frozenset()
     # Globals that any of its functions may read, each as a module and a name.
     settings: tuple[tuple[str, str], ...] = ()

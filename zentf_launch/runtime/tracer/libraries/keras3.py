@@ -6,7 +6,7 @@ from typing import Any
 from ..python.sources import Source
 from .contract import Adapter, keeps_books, under, words
 
-# These last for one call or scope, and `Surroundings` tells calls apart by them.
+# These settings last for one call or scope, and `Surroundings` tells calls apart by them.
 _OF_ONE_CALL = words("current_call_ctx name_scope_stack autocast_scope")
 
 

@@ -293,7 +293,7 @@ class Outside:
         return found
 
     def changed_attributes(self) -> Iterator[tuple[Source, dict[str, Any], str, Any]]:
-        """Those that are no longer what the call found, each with its dictionary and old value."""
+        """The attributes that the call has changed, each with its dictionary and old value."""
         notes = {name for each in libraries.loaded() for name in each.notes}
         for key, (attributes, at_first) in self._attributes.items():
             now = dict(attributes)

@@ -12,7 +12,7 @@ from typing import Any
 
 # Stands for the recorder in the tree. It is replaced among the compiled code's constants.
 PLACEHOLDER = "<the recorder of zentf-launch>"
-# These do nothing by themselves that the recorder must hear of.
+# These nodes do nothing by themselves that the recorder must hear of.
 _PASSIVE = (
     *(ast.Module, ast.Pass, ast.Break, ast.Continue, ast.Raise, ast.Delete),
     *(ast.Constant, ast.Tuple, ast.Slice, ast.NamedExpr, ast.arguments, ast.expr_context),

@@ -25,7 +25,7 @@ from .values import ABSENT, SCALARS, Sort, sort_of
 if TYPE_CHECKING:
     from .recorder import Recorder
 
-# These ask about their first argument's class, and read nothing else of it.
+# These built-ins ask about their first argument's class, and read nothing else of it.
 _ASK_FOR_CLASS = (isinstance, issubclass, callable, super)
 _MUTABLE = (Sort.CONTAINER, Sort.ARRAY, Sort.INSTANCE)
 _SYNTAX = {"except": "it catches an exception", "class": "it defines a class"}

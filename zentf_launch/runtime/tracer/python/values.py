@@ -120,7 +120,7 @@ def members_of(wrapper: Any) -> list[tuple[str, Any]]:
 
 
 def attributes_of(value: Any) -> dict[str, Any] | None:
-    """Its `__dict__`, fetched without running any of its class's code."""
+    """An object's `__dict__`, fetched without running any of its class's code."""
     try:
         found = object.__getattribute__(value, "__dict__")
     except (AttributeError, TypeError):  # A proxy's class may have borrowed another's descriptor.

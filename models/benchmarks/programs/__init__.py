@@ -1,0 +1,1 @@
+"""Whole programs that `zentf-bench` runs by name. Each prints `answer:`, and most `loop:` too."""

@@ -1,0 +1,5 @@
+"""One whole `fit`: tabular, transfer, text, cnn, residual, separable or transformer."""
+
+from zentf_launch.models.benchmarks.fits import main
+
+main()
