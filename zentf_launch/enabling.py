@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from .api import plan
+from .cli.boundary import say
 from .cli.options import from_keywords
 from .errors import LaunchError
 from .planning import hook
@@ -16,15 +17,7 @@ from .planning.request import Request
 from .planning.settings import RECORD, is_true
 
 _PACKAGE, _IMPORT_HOOK = "_zentf_launch", "_zentf_launch_import_hook"
-_NEED_A_LAUNCH = {
-    "instances",
-    "mode",
-    "log_dir",
-    "python",
-    "language",
-    "sysroot",
-    "vendor_settings",
-}
+_NEED_A_LAUNCH = set("instances mode log_dir python language sysroot vendor_settings".split())
 _READ_AT_START = {"GLIBC_TUNABLES": "the allocator", "LD_PRELOAD": "preloaded libraries"}
 _undo = contextlib.ExitStack()
 
@@ -60,7 +53,7 @@ def _set_variables(values: Mapping[str, str | None]) -> None:
 
 def _say(text: str, request: Request) -> None:
     if request.quiet < 2:
-        print(f"zentf-run: {text}", file=sys.stderr)
+        say("zentf-run", text)
 
 
 def enable(**options: Any) -> None:

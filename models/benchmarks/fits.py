@@ -1,8 +1,7 @@
-"""`fit` on arrays. As a case, one run is eight steps; as a program, it times a whole fit."""
+"""`fit` on arrays. One run of a case is eight steps; `programs/fits.py` times a whole fit."""
 
-import argparse
-import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import keras
@@ -61,7 +60,7 @@ def _portable(body: Any, rows: int, epochs: int) -> Task:
     return Task(keras.Sequential([body]), _noise(rows, *body.input_shape[1:]), epochs, True)
 
 
-_TASKS: dict[str, Callable[[], Task]] = {
+TASKS: dict[str, Callable[[], Task]] = {
     "tabular": _tabular,
     "transfer": _transfer,
     "text": _text,
@@ -72,9 +71,9 @@ _TASKS: dict[str, Callable[[], Task]] = {
 }
 
 
-def _compiled(name: str) -> tuple[Task, Any]:
+def compiled(name: str) -> tuple[Task, Any]:
     keras.utils.set_random_seed(0)
-    task = _TASKS[name]()
+    task = TASKS[name]()
     task.model.add(layers.Dense(4, "softmax"))
     if task.is_portable:
         heavy.draw_weights(task.model)
@@ -86,7 +85,7 @@ def _compiled(name: str) -> tuple[Task, Any]:
 
 
 def _epoch(name: str, batch: int) -> Workload:
-    (model, x, _, is_portable), y = _compiled(name)
+    (model, x, _, is_portable), y = compiled(name)
     rows = min(len(x), 8 * batch)
 
     def fit() -> Any:
@@ -99,46 +98,7 @@ def _epoch(name: str, batch: int) -> Workload:
     return Workload(fit, [], model.trainable_weights, rows, state=state)
 
 
-def fit_tabular(batch: int) -> Workload:
-    return _epoch("tabular", batch)
-
-
-def fit_transfer(batch: int) -> Workload:
-    return _epoch("transfer", batch)
-
-
-def fit_text(batch: int) -> Workload:
-    return _epoch("text", batch)
-
-
-def fit_cnn(batch: int) -> Workload:
-    return _epoch("cnn", batch)
-
-
-def fit_residual(batch: int) -> Workload:
-    return _epoch("residual", batch)
-
-
-def fit_separable(batch: int) -> Workload:
-    return _epoch("separable", batch)
-
-
-def fit_transformer(batch: int) -> Workload:
-    return _epoch("transformer", batch)
-
-
-def main() -> None:
-    import resource  # Windows has none, and needs it for no case of the suite.
-
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("task", choices=_TASKS)
-    (model, x, epochs, _), y = _compiled(parser.parse_args().task)
-    start = time.perf_counter()
-    losses = model.fit(x, y, epochs=epochs, validation_split=0.1, verbose=0).history["loss"]
-    seconds, peak = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    print(f"loop: {seconds:.2f} s; peak MiB: {peak // 1024}")
-    print("answer:", *(f"{x:.4f}" for x in losses))
-
-
-if __name__ == "__main__":
-    main()
+fit_tabular, fit_transfer = partial(_epoch, "tabular"), partial(_epoch, "transfer")
+fit_text, fit_cnn = partial(_epoch, "text"), partial(_epoch, "cnn")
+fit_residual, fit_separable = partial(_epoch, "residual"), partial(_epoch, "separable")
+fit_transformer = partial(_epoch, "transformer")

@@ -51,11 +51,9 @@ class Participant:
             return []
 
     def prepare(self, case: Case) -> None:
-        self.result, fresh, start = (
-            Measurement(case, self.contender),
-            self._workers is None,
-            time.monotonic(),
-        )
+        self.result = Measurement(case, self.contender)
+        fresh = self._workers is None
+        start = time.monotonic()
         wanted = {
             "model": case.model,
             "batch": case.batch,

@@ -54,17 +54,7 @@ class Measurement:
             "contender": self.contender.name,
             "status": self.status,
             **dict.fromkeys(
-                (
-                    "p50_ms",
-                    "p99_ms",
-                    "throughput",
-                    "first_result_s",
-                    "peak_mb",
-                    "ratio",
-                    "interval",
-                    "verdict",
-                    "engine",
-                )
+                "p50_ms p99_ms throughput first_result_s peak_mb ratio interval verdict engine".split()
             ),
             "detail": self.detail,
             **self.extra,

@@ -75,10 +75,8 @@ class WorkerGroup:
         self, command: str, *, only_first: bool = False, **arguments: Any
     ) -> list[dict[str, Any]]:
         """One reply for each instance."""
-        workers, deadline = (
-            self._workers[:1] if only_first else self._workers,
-            time.monotonic() + self.timeout,
-        )
+        workers = self._workers[:1] if only_first else self._workers
+        deadline = time.monotonic() + self.timeout
         self._signal(signal.SIGCONT)
         worker, replies = workers[0], []
         try:

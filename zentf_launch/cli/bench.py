@@ -179,15 +179,7 @@ def _check_outputs(args: argparse.Namespace) -> None:
 
 
 def _bench_corpus(args: argparse.Namespace) -> int:
-    for option in (
-        "contenders",
-        "instances",
-        "cache",
-        "batch",
-        "input_shape",
-        "check",
-        *_OF_SCRIPTS,
-    ):
+    for option in (*"contenders instances cache batch input_shape check".split(), *_OF_SCRIPTS):
         if getattr(args, option):
             raise LaunchError(f"--corpus takes no --{option.replace('_', '-')}; drop one")
     names, folder = corpus.chosen(args.models, args.quick), args.corpus_dir

@@ -76,10 +76,8 @@ def openvino() -> float:
     trace = _traced(lambda x: x @ matrix).get_concrete_function(x)
     atomic = import_module("_zentf_launch.runtime.compat.core").atomic_of(trace)
     graph = traced.Traced.of_function(atomic, bypass_plugin=True).graph()
-    engine, args = (
-        engines.load("openvino", config.Config()),
-        [tf.constant(x), *trace.captured_inputs],
-    )
+    engine = engines.load("openvino", config.Config())
+    args = [tf.constant(x), *trace.captured_inputs]
     offer = engine.offer(graph, contract.Terms(freezable=frozenset(graph.variables)))
     if isinstance(offer, Exception):
         raise offer

@@ -42,10 +42,8 @@ def _dispatcher() -> Dispatcher:
 def _forward(
     a: Any, b: Any, transpose_a: bool, transpose_b: bool, variant: str | None, direction: str
 ) -> Any:
-    dispatcher, p = (
-        _dispatcher()._replace(direction=direction),
-        Product(a, b, transpose_a, transpose_b),
-    )
+    dispatcher = _dispatcher()._replace(direction=direction)
+    p = Product(a, b, transpose_a, transpose_b)
     if variant and p.ranked and variants.VARIANTS[variant].fits(p):
         return dispatcher.run(variant, p)
     return dispatcher.product(p)

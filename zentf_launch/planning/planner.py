@@ -142,11 +142,9 @@ class _Planner:
             self.precision = Choice(set_vendor(settings, request), "AMD's script")
             self.backend = Choice("zentf" if plugin else "eigen", "AMD's script")
             return settings
-        zentf, amp, tuned = (
-            self.backend.value == "zentf",
-            self.precision.value == "amp",
-            self.tuned.values,
-        )
+        zentf = self.backend.value == "zentf"
+        amp = self.precision.value == "amp"
+        tuned = self.tuned.values
         hooked = request.language == "python" and not self.program.hook_blocked_by
         set_backend(settings, self.backend, self.precision, hooked)
         set_threads(settings, share, request, tuned, zentf, self._workers(), self.rank)

@@ -7,17 +7,7 @@ from ..machine.cpulist import Cpus
 from .settings import RECORD, is_service_link, users_environment
 
 # Options that must not make an instance's own children multiply or re-pin themselves.
-_NOT_INHERITED = (
-    "INSTANCES",
-    "MODE",
-    "LOG_DIR",
-    "CLUSTER",
-    "HOSTS",
-    "HOST_INDEX",
-    "PORT",
-    "CPUS",
-    "NODES",
-)
+_NOT_INHERITED = tuple("INSTANCES MODE LOG_DIR CLUSTER HOSTS HOST_INDEX PORT CPUS NODES".split())
 
 
 class Instance(NamedTuple):

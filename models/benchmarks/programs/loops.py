@@ -5,7 +5,6 @@ The answer is the last result's mean size and largest value.
 Arguments: (eager | fit | alternate | recurrent | SUITE_MODEL BATCH) STEPS
 """
 
-import resource
 import sys
 import time
 
@@ -59,12 +58,10 @@ elif name == "recurrent":
 else:
     run = load(name, int(sys.argv[2])).run
 
-start, peaks = time.perf_counter(), []
-for step in range(1, steps + 1):
+start = time.perf_counter()
+for _ in range(steps):
     result = run()
-    if step in (steps // 2, steps):
-        peaks.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024)
-print(f"loop: {time.perf_counter() - start:.3f} s; peak MiB halfway and at the end:", *peaks)
+print(f"loop: {time.perf_counter() - start:.3f} s")
 values = np.asarray(result)
 # The mean alone is the same for every softmax.
 print(f"answer: {np.abs(values).mean():.6e} {values.max():.6e}")

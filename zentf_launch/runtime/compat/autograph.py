@@ -2,10 +2,9 @@
 
 import inspect
 import sys
-from functools import partial
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
-from .lookup import look_up
+from .lookup import lazy_names
 
 _AUTOGRAPH = "tensorflow.python.autograph."
 
@@ -19,9 +18,7 @@ autograph_logs: Annotated[Any, _AUTOGRAPH + "utils.ag_logging:has_verbosity"]
 
 conversions_of: Annotated[Any, "Transpiler", "_cache"]
 
-_find = partial(look_up, globals())
-if not TYPE_CHECKING:
-    __getattr__ = _find
+_find = lazy_names(globals())
 
 
 def gast_version() -> str:

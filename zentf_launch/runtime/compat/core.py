@@ -2,10 +2,9 @@
 
 import pkgutil
 import sys
-from functools import partial
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
-from .lookup import look_up
+from .lookup import lazy_names
 
 _TF = "tensorflow.python."
 _POLYMORPHIC = _TF + "eager.polymorphic_function."
@@ -93,9 +92,7 @@ UNFUSED = "_grappler_do_not_remove"
 # Every eager op passes through one of these functions. Each comes with the place of the op's name.
 OP_ENTRIES = {"TFE_Py_FastPathExecute": 1, "TFE_Py_Execute": 2, "TFE_Py_ExecuteCancelable": 2}
 
-_find = partial(look_up, globals())
-if not TYPE_CHECKING:
-    __getattr__ = _find
+_find = lazy_names(globals())
 
 
 def slices_as_numpy() -> bool:

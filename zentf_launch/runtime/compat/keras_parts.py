@@ -4,10 +4,9 @@ import inspect
 import pkgutil
 import sys
 from collections.abc import Callable
-from functools import partial
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
-from .lookup import look_up
+from .lookup import lazy_names
 
 _ADAPTERS = "keras.src.trainers.data_adapters."
 
@@ -24,9 +23,7 @@ INNER_VARIABLE, TRAINABLE = "_value", "_trainable"
 # The generator of an epoch's steps, in newer and in older releases of Keras 3.
 EPOCH_STEPS = ("_enumerate_iterator", "enumerate_epoch")
 
-_find = partial(look_up, globals())
-if not TYPE_CHECKING:
-    __getattr__ = _find
+_find = lazy_names(globals())
 
 
 def is_legacy(keras: Any) -> bool:

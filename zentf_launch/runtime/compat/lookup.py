@@ -9,6 +9,8 @@ import inspect
 import operator
 import pkgutil
 import sys
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 
@@ -19,16 +21,22 @@ def _has_attribute(kind: type, name: str) -> bool:
     return hasattr(kind, name) or any(name in code.co_names for code in codes)
 
 
-def look_up(namespace: dict[str, Any], name: str) -> Any:
+def _look_up(namespace: dict[str, Any], name: str) -> Any:
     if name in namespace:
         return namespace[name]
     declared = {} if name[0] == "_" else sys.modules[namespace["__name__"]].__annotations__
     match getattr(declared.get(name), "__metadata__", None):
         case [path]:
             return namespace.setdefault(name, pkgutil.resolve_name(path))
-        case [kind, attribute] if _has_attribute(look_up(namespace, kind), attribute):
+        case [kind, attribute] if _has_attribute(_look_up(namespace, kind), attribute):
             return namespace.setdefault(name, operator.attrgetter(attribute))
     raise AttributeError(f"this release has nothing for {name}")
+
+
+def lazy_names(namespace: dict[str, Any]) -> Callable[[str], Any]:
+    """Gives a module a `__getattr__` that mypy cannot see, and returns it."""
+    namespace["__getattr__"] = find = partial(_look_up, namespace)
+    return find
 
 
 def require(*names: Any) -> None:

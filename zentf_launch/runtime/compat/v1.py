@@ -1,10 +1,9 @@
 """The private names of TensorFlow 1's sessions, and of the C interface under them."""
 
-from functools import partial
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from . import core
-from .lookup import look_up
+from .lookup import lazy_names
 
 _TF = "tensorflow.python."
 
@@ -29,9 +28,7 @@ SESSION_EXTEND, SESSION_HANDLE, SESSION_RUN = "_extend_graph", "_session", "_do_
 SESSION_CALLS = ("_call_tf_sessionrun", "_call_tf_sessionprun")
 V2_SHAPES = "_v2_behavior"
 
-_find = partial(look_up, globals())
-if not TYPE_CHECKING:
-    __getattr__ = _find
+_find = lazy_names(globals())
 
 
 def server_starters() -> list[tuple[Any, str]]:

@@ -18,11 +18,9 @@ class _Permutations:
 
     def __init__(self, rows: int, seed: int | None) -> None:
         adapter = keras_parts.ArrayDataAdapter(np.arange(rows), batch_size=rows, shuffle=True)
-        self._dataset, self._rows, self._is_seeded = (
-            adapter.get_tf_dataset(),
-            rows,
-            seed is not None,
-        )
+        self._dataset = adapter.get_tf_dataset()
+        self._rows = rows
+        self._is_seeded = seed is not None
         self._drawn: list[Any] = []
 
     def __iter__(self) -> Iterator[Any]:

@@ -9,30 +9,18 @@ import tensorflow as tf
 from ..compat import core
 
 READERS = frozenset(
-    {
-        "ReadVariableOp",
-        "ResourceGather",
-        "ResourceGatherNd",
-        "VariableShape",
-        "VarIsInitializedOp",
-        "DisableCopyOnRead",
-    }
+    """ReadVariableOp ResourceGather ResourceGatherNd VariableShape VarIsInitializedOp
+    DisableCopyOnRead""".split()
 )
 BRANCHES = frozenset({"If", "StatelessIf", "Case", "StatelessCase"})
 LOOPS = frozenset({"While", "StatelessWhile"})
 CONTROL_FLOW = BRANCHES | LOOPS | {"PartitionedCall", "StatefulPartitionedCall"}
 _HARMLESS = READERS | CONTROL_FLOW | {"Assert", "CheckNumerics"}
 _HARMLESS |= {"LookupTableFindV2", "LookupTableSizeV2"}
-_WRITERS = (
-    "AssignVariableOp",
-    "AssignAddVariableOp",
-    "AssignSubVariableOp",
-    "ResourceApply",
-    "ResourceSparseApply",
-    "ResourceScatter",
-    "ResourceStridedSliceAssign",
-    "RngReadAndSkip",
-    "RngSkip",
+_WRITERS = tuple(
+    """AssignVariableOp AssignAddVariableOp AssignSubVariableOp ResourceApply
+    ResourceSparseApply ResourceScatter ResourceStridedSliceAssign RngReadAndSkip
+    RngSkip""".split()
 )
 # Stateful, but the state is in a resource or outside TensorFlow, and not in the op's kernel.
 STATE_ELSEWHERE = (

@@ -13,12 +13,8 @@ from . import eager_origin
 from .editable import Graph, Ref
 
 _serial = itertools.count()
-_ARGUMENT_BOUND_ATTRS = (
-    "_input_shapes",
-    "_XlaMustCompile",
-    "api_implements",
-    "api_preferred_device",
-    "_implements",
+_ARGUMENT_BOUND_ATTRS = tuple(
+    "_input_shapes _XlaMustCompile api_implements api_preferred_device _implements".split()
 )
 
 

@@ -39,10 +39,8 @@ class Standing:
             self._lead -= 1
         else:
             self._recipe = recipe
-            self.engine, self.precision = (
-                recipe.engine.split()[0],
-                recipe.precision.name.split()[0],
-            )
+            self.engine = recipe.engine.split()[0]
+            self.precision = recipe.precision.name.split()[0]
 
     def start_afresh(self, speed_up: float | None = None) -> None:
         """`speed_up` is that of the build which answers from now on, if a race has shown it."""

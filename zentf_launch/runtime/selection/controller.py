@@ -294,12 +294,10 @@ class Controller:
         elif not runtime.build_thread.start(job):
             return False
         runtime.memory.loaded.setdefault(build.offer.engine, build.offer.first_memory)
-        self.state, self._challenge, challenge.job, challenge.sizes = (
-            State.BUILDING,
-            challenge,
-            job,
-            sizes,
-        )
+        self.state = State.BUILDING
+        self._challenge = challenge
+        challenge.job = job
+        challenge.sizes = sizes
         if build.at_once:
             self._follow(challenge, call)
         return build.at_once and not self._challenge and not self.ledger.is_kept(build.recipe)
@@ -353,10 +351,8 @@ class Controller:
         """A trace's guards depend on the program's data, so an earlier win says nothing of it."""
         if offer.is_trace:
             return not runtime.config.patience
-        before, is_first = (
-            self.ledger.verdicts.get(recipe),
-            not self.ledger.champion(sizes).is_kept,
-        )
+        before = self.ledger.verdicts.get(recipe)
+        is_first = not self.ledger.champion(sizes).is_kept
         return bool((offer.is_forced and is_first) or (before and before.speed_up))
 
     def _time_to_beat(self) -> float:

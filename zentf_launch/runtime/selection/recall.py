@@ -73,12 +73,10 @@ class Recall:
     def __init__(
         self, name: str, identity: Identity, history: History, verdicts: dict[Recipe, Verdict]
     ) -> None:
-        self._name, self._identity, self._history, self._verdicts = (
-            name,
-            identity,
-            history,
-            verdicts,
-        )
+        self._name = name
+        self._identity = identity
+        self._history = history
+        self._verdicts = verdicts
         self._store, self._subject = runtime.store, ""
         self._claim: contextlib.ExitStack | None = None
         self._record: dict[str, Any] = {}

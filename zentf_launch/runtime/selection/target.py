@@ -1,6 +1,5 @@
 """What a controller speeds up: a traced function, a `Session.run`, or a Keras object's Python."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from typing import Any, Protocol
 
@@ -25,7 +24,7 @@ class Sample(Protocol):
         """False if the next call must be sampled too."""
 
 
-class Target(ABC):
+class Target(Protocol):
     """Only `offers`, `build` and `verify` may run on the build thread."""
 
     name: str
@@ -34,11 +33,9 @@ class Target(ABC):
     # The cost of `offers`, or None if there is nothing more to find.
     survey: Offer | None = None
 
-    @abstractmethod
     def identity(self, call: Any) -> Identity:
         """The key by which a later run finds this target in the store."""
 
-    @abstractmethod
     def sizes_of(self, call: Any) -> Sizes: ...
 
     def default(self, call: Any, *, freeze: bool, is_brief: bool = False) -> Runner | None:
@@ -48,7 +45,6 @@ class Target(ABC):
         """
         return None
 
-    @abstractmethod
     def first_offers(self, call: Any) -> list[Offer]:
         """Offers that need no survey. While one of them could run a call, no others are sought."""
 
@@ -64,32 +60,23 @@ class Target(ABC):
         """What a build of the offer would assume, as far as that is known before it is made."""
         return []
 
-    @abstractmethod
     def sample(self, call: Any, offer: Offer, *, to_build: bool) -> Sample | None:
         """Raises only the program's own errors. None if this call will not do."""
 
-    @abstractmethod
     def build(self, offer: Offer, recipe: Recipe, sample: Any) -> Runner: ...
 
-    @abstractmethod
     def verify(self, runner: Runner, sample: Any) -> bool:
         """False if this sample can show nothing. Raises `Wrong`."""
 
-    @abstractmethod
     def audit(self, runner: Runner, call: Any) -> Audit | None:
         """Answers the call by the reference, and compares. None if nothing has been applied."""
 
-    @abstractmethod
     def may_repeat(self, runner: Runner, error: Exception) -> bool: ...
 
-    @abstractmethod
     def announce(self, verdict: Verdict) -> None: ...
 
-    @abstractmethod
     def note_remembered(self, verdicts: Sequence[Verdict]) -> None: ...
 
-    @abstractmethod
     def note_obstacle(self, why: str) -> None: ...
 
-    @abstractmethod
     def note_answer(self, runner: Runner, seconds: float) -> None: ...

@@ -36,10 +36,8 @@ class Wrong(Exception):
     def __init__(self, text: str, error: float = 1.0, *, is_slight: bool | None = None) -> None:
         super().__init__(text)
         # Whether rounding could have done it, by flipping one ReLU or one close label.
-        self.error, self.is_slight = (
-            error,
-            error <= _SLIGHT_ERROR if is_slight is None else is_slight,
-        )
+        self.error = error
+        self.is_slight = error <= _SLIGHT_ERROR if is_slight is None else is_slight
 
 
 class _Inconclusive(Exception):

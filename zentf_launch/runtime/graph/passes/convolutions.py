@@ -171,10 +171,8 @@ def fold(graph: Graph, *, frozen: bool, onednn_depthwise: bool) -> list[str]:
         # Fused kernels have no grouped convolution.
         if graph.spec(conv.inputs[0]).shape.with_rank(4)[-1] != kernel.shape[2]:
             continue
-        chain, last = (
-            _Chain(graph, conv, kernel.shape[3] * (kernel.shape[2] if depthwise else 1)),
-            conv,
-        )
+        chain = _Chain(graph, conv, kernel.shape[3] * (kernel.shape[2] if depthwise else 1))
+        last = conv
         while (node := only_use(last)) and _uses_only_first_output(graph, node, consumers):
             if not chain.absorb(node, (last.name, 0)):
                 break

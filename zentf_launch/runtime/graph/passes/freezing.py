@@ -13,20 +13,7 @@ from ..editable import Graph, Node
 from ..emit import Registered
 
 _VIEWS = ("ReadVariableOp", "Identity", "Reshape", "Squeeze", "ExpandDims")
-_ARITHMETIC = (
-    "AddV2",
-    "Add",
-    "Sub",
-    "Mul",
-    "RealDiv",
-    "Neg",
-    "Rsqrt",
-    "Sqrt",
-    "Exp",
-    "Cast",
-    "Transpose",
-    "ConcatV2",
-)
+_ARITHMETIC = tuple("AddV2 Add Sub Mul RealDiv Neg Rsqrt Sqrt Exp Cast Transpose ConcatV2".split())
 
 
 def _frontier(graph: Graph) -> list[Node]:

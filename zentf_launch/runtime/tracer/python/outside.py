@@ -147,11 +147,9 @@ class Outside:
         return next(each for each in readers if each is not ABSENT)
 
     def _hook(self, kind: type) -> None:
-        read, thread, this_thread = (
-            self._own_reader(kind),
-            threading.get_ident(),
-            threading.get_ident,
-        )
+        read = self._own_reader(kind)
+        thread = threading.get_ident()
+        this_thread = threading.get_ident
         settled, on_read = self.settled, self._observer.attribute_read
 
         def reporting(holder: Any, name: str) -> Any:
