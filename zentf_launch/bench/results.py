@@ -11,6 +11,7 @@ from .workers import Failure
 
 # Relative to the largest output. bf16 keeps 8 bits; stale weights are off by tens of percent.
 _FP32_TOLERANCE, _BF16_TOLERANCE, _INT8_TOLERANCE = 2e-3, 0.15, 0.25
+_FIGURES = "p50_ms p99_ms throughput first_result_s peak_mb ratio interval verdict engine".split()
 
 
 @dataclass
@@ -53,9 +54,7 @@ class Measurement:
             "batch": self.case.batch,
             "contender": self.contender.name,
             "status": self.status,
-            **dict.fromkeys(
-                "p50_ms p99_ms throughput first_result_s peak_mb ratio interval verdict engine".split()
-            ),
+            **dict.fromkeys(_FIGURES),
             "detail": self.detail,
             **self.extra,
         }
