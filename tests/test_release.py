@@ -34,7 +34,9 @@ def copy_of(folder, *names):
 
 
 def built(source, *options):
-    done = run(sys.executable, "-m", "build", "--no-isolation", *options, cwd=source)
+    # setuptools warns of this variable, whatever it is building.
+    env = {"PYTHONDONTWRITEBYTECODE": ""}
+    done = run(sys.executable, "-m", "build", "--no-isolation", *options, cwd=source, env=env)
     assert not re.search(r"^\S*warning", done.stdout + done.stderr, re.I | re.M), done.stderr
     assert "Warning:" not in done.stderr
     return source / "dist"
@@ -97,6 +99,7 @@ def test_an_installation_runs_the_first_example(dist, tmp_path, source):
     env = {"PATH": f"{programs}:{os.environ['PATH']}"}
     run("bash", "-c", line, cwd=clone, env=env, timeout=900)
     shutil.rmtree(clone)
-    done = run(programs / "zentf-run", "-v", "-m", "zentf_launch.models.tape", cwd=tmp_path)
+    example = programs / "zentf-run", "-v", "-m", "zentf_launch.models.tape"
+    done = run(*example, cwd=tmp_path, env={"ZENTF_LAUNCH_PATIENCE": "0"})
     assert "held-out accuracy: 0.9" in done.stdout
     assert "reader: its eager calls are traced" in done.stderr
