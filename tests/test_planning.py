@@ -5,8 +5,10 @@ import pytest
 from support import AVX512, INTEL, NEWEST, WITH_PLUGIN, ZEN3, ZEN4, machine, plan_for, write_tree
 
 from zentf_launch import LaunchError
+from zentf_launch.planning import hook
 from zentf_launch.planning.hook import VARIABLE
 from zentf_launch.planning.stack import Plugin, inspect
+from zentf_launch.runtime.config import Config
 
 ALDER_LAKE = INTEL._replace(flags=ZEN3.flags | {"avx_vnni"})
 SKYLAKE = INTEL._replace(flags=frozenset(AVX512.split()))
@@ -103,6 +105,11 @@ def test_old_releases_are_refused(tmp_path, zentf, tensorflow):
     assert "cannot turn its weight caches off" in plan_for(stack=stack).warnings[0]
     with pytest.raises(LaunchError, match=refusal):
         plan_for(stack=stack, backend="zentf")
+
+
+def test_the_runtime_knows_every_setting_that_the_launcher_writes():
+    planned = json.loads(plan_for().instances[0].env[hook.VARIABLE])
+    assert Config.from_environment({hook.VARIABLE: json.dumps(planned | hook.IDLE)}).idle
 
 
 def test_the_real_stacks_are_read(plugin_python):

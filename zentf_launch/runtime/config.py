@@ -12,6 +12,8 @@ VARIABLE = "ZENTF_LAUNCH_RUNTIME"
 class Config:
     """What the launcher decided, as the runtime reads it from one variable."""
 
+    # The plain side of a benchmark has the hook only to keep the plugin out.
+    idle: bool = False
     # Whether the hook turns zentf on, and whether the program must not run without it.
     plugin_wanted: bool = False
     plugin_required: bool = False
