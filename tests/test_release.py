@@ -95,7 +95,7 @@ def test_an_installation_runs_the_first_example(dist, tmp_path, source):
     elif source == "git":
         committed = "git init -q && git add . && git -c user.name=t -c user.email=t commit -qm t"
         run("bash", "-c", committed, cwd=clone)
-        line = f'pip install "zentf-launch[cpu,examples] @ git+file://{clone}"'
+        line = f'pip install "zentf-launch[cpu,examples] @ git+file://localhost{clone}"'
     env = {"PATH": f"{programs}:{os.environ['PATH']}"}
     run("bash", "-c", line, cwd=clone, env=env, timeout=900)
     shutil.rmtree(clone)
