@@ -5,6 +5,7 @@ import configparser
 import copy
 import dataclasses
 import functools
+import gc
 import io
 import itertools
 import logging
@@ -13,6 +14,7 @@ import queue
 import signal
 import sys
 import threading
+import weakref
 from dataclasses import replace
 
 import numpy as np
@@ -111,6 +113,26 @@ def test_a_patched_function_of_tensorflows_is_seen(keras, hook, monkeypatch):
     found = builtin(X)
     with hook.aside():
         np.testing.assert_allclose(found, builtin(X))
+
+
+def test_a_refused_call_keeps_nothing_alive_that_the_program_drops(keras, hook):
+    """A tf.function raises once its variable is gone, and a file is flushed when it is freed."""
+    held, calls = {"scale": tf.Variable(2.0)}, []
+
+    def call(self, x):
+        y = x * held["scale"]
+        calls.append(1)
+        return y
+
+    layer, dropped = layer_of(keras, call), weakref.ref(held["scale"])
+    gc.disable()
+    try:
+        hot(layer)
+        del held["scale"]
+        assert dropped() is None
+    finally:
+        gc.enable()
+    assert hook.said("it changes `calls`")
 
 
 def test_a_guard_compares_only_what_the_call_read(keras, hook):

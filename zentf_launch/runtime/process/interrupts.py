@@ -20,6 +20,7 @@ from ..events import brief, log
 from .ownership import frames_from, is_library, package_of_value
 
 Result = TypeVar("Result")
+Error = TypeVar("Error", bound=Exception)
 _SIGNALS = sorted(_signal.valid_signals())
 # More than C's `struct sigaction` takes on any system.
 _SIGACTION_BYTES = 256
@@ -82,6 +83,12 @@ def raise_if_interrupt(error: BaseException) -> None:
         inner = cause.__context__
         outer = inner and inner.__traceback__ and inner.__traceback__.tb_frame
         cause = inner if any(frame is outer for frame, _ in places) else None
+
+
+def without_frames(error: Error) -> Error:
+    """For an error that is kept. Its traceback would keep the locals of the program's stack."""
+    error.__traceback__ = error.__context__ = error.__cause__ = None
+    return error
 
 
 @contextlib.contextmanager

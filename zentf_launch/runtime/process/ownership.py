@@ -86,8 +86,11 @@ def frames_from(frame: FrameType | None, until: FrameType | None = None) -> Iter
 
 
 def frames(until: FrameType | None = None) -> Iterator[FrameType]:
-    """From the caller outwards."""
-    return frames_from(sys._getframe(1), until)
+    """The caller's callers, outwards.
+
+    A caller that held its own frame would be a cycle, and keep the locals of the whole stack alive.
+    """
+    return frames_from(sys._getframe(1).f_back, until)
 
 
 def users_line(places: Iterable[tuple[str, int]]) -> str | None:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from ..compat import core
 from ..events import log
-from ..process.interrupts import contained
+from ..process.interrupts import contained, without_frames
 from ..state import here, runtime
 from . import policy
 from .dispatch import Mismatch, Runner
@@ -38,7 +38,7 @@ def audit_of(
             return Audit(outputs, compare())
         except Wrong as wrong:
             if not is_excused(wrong):
-                return Audit(outputs, wrong.error, wrong)
+                return Audit(outputs, wrong.error, without_frames(wrong))
     return Audit(outputs)
 
 

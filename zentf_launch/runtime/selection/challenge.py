@@ -11,6 +11,7 @@ from ..assumptions.sizes import Sizes
 from ..engines.contract import Refusal
 from ..events import brief
 from ..process.build_thread import Job
+from ..process.interrupts import without_frames
 from ..state import runtime
 from . import policy
 from .dispatch import Runner
@@ -41,7 +42,7 @@ def attempt(
     try:
         default_error = False if default and target.verify(default, sample) else None
     except Wrong as wrong:
-        default_error = wrong
+        default_error = without_frames(wrong)
     try:
         runtime.build_thread.stop_if_ending()
         runner = runner or target.build(build.offer, build.recipe, sample)

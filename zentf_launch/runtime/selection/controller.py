@@ -18,7 +18,7 @@ from ..assumptions.sizes import Sizes, fits
 from ..engines.contract import Offer, Refusal
 from ..events import brief, log
 from ..process.build_thread import Job, Load
-from ..process.interrupts import raise_if_interrupt
+from ..process.interrupts import raise_if_interrupt, without_frames
 from ..process.threads import compute_threads, most_streams
 from ..state import here, runtime
 from . import policy
@@ -326,6 +326,8 @@ class Controller:
 
     def _collect(self, challenge: Challenge, job: Job[Attempt]) -> None:
         found, (offer, recipe, *_), challenge.job = job.result(), challenge.build, None
+        if found.error:
+            without_frames(found.error)
         self.ledger.judge_default(found.default_error)
         if found.runner and not challenge.runner:
             challenge.runner, challenge.began = found.runner, self._history.seconds

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from ..assumptions.guards import Guard, SizeGuard
 from ..engines.contract import ALONE
-from ..process.interrupts import raise_if_interrupt
+from ..process.interrupts import raise_if_interrupt, without_frames
 from . import policy
 from .verdicts import Recipe
 
@@ -108,7 +108,7 @@ class Dispatch:
                 raise_if_interrupt(error)
                 if not self._may_repeat(runner, error):
                     raise
-                failure = error
+                failure = without_frames(error)
             else:
                 runner.has_run = True
                 if outputs is not None:

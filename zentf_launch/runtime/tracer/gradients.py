@@ -20,7 +20,7 @@ from ..compat import core
 from ..compat.tensors import tensor_of
 from ..graph import eager_origin
 from ..graph.effects import BRANCHES, CONTROL_FLOW, LOOPS, with_callees
-from ..process.interrupts import is_in_a_handler
+from ..process.interrupts import is_in_a_handler, without_frames
 from ..process.ownership import is_library, package_of_code, package_of_value
 from .exclusive import collector_paused
 from .loops import carries_gradient, keeps_gradient_kinds
@@ -310,7 +310,7 @@ class Differentiable:
             except LookupError as error:  # The eager tape says so only if it gets that far.
                 found = Undifferentiable(str(error).partition("\n")[0])
             except Undifferentiable as error:
-                found = error
+                found = without_frames(error)
             self._recordings[key] = found
         if isinstance(found, Undifferentiable):
             raise Undifferentiable(str(found))

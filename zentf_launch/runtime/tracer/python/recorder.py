@@ -111,15 +111,14 @@ class Recorder:
         return watcher and functools.partial(watcher, self)
 
     def pause_during(self, frame: FrameType) -> Callable[..., Any]:
-        """Until that frame, which is being entered, returns. Give the result to the interpreter."""
-
-        def until_return(frame: FrameType, event: str, argument: Any) -> Any:
-            if event == "return":
-                self._is_on, listening.recorder = True, self._listener
-            return until_return
-
+        """Pauses until a frame that is being entered returns. The result is its trace function."""
         self._is_on, listening.recorder, frame.f_trace_lines = False, _PLAIN, False
-        return until_return
+        return self._until_return
+
+    def _until_return(self, frame: FrameType, event: str, argument: Any) -> Any:
+        if event == "return":
+            self._is_on, listening.recorder = True, self._listener
+        return self._until_return
 
     def _runs_unseen(self, frame: FrameType) -> Any:
         # A signal handler is no part of the call.
@@ -245,6 +244,9 @@ class Recorder:
                 self._check_writes(owner, counted)
             except Exception as error:
                 self.fail(error)
+        # These parts refer back to the recorder. Such a cycle would keep all that the call read
+        # alive until the next collection, even after the program had dropped it.
+        del self.outside, self.callees, self._listener, self._entered
 
 
 def _after_draws(state: Any, count: int) -> Any:
