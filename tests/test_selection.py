@@ -501,3 +501,13 @@ def test_every_distinct_failure_warns_unless_quiet(capsys):
     log.quiet = True
     log.add("failed", "c", "broke")
     assert capsys.readouterr().err == "zentf-run: warning: a: broke\nzentf-run: warning: b: broke\n"
+
+
+@pytest.mark.parametrize("seconds", [0.001, 0.1])
+def test_a_trace_with_a_clear_lead_wins_without_a_turn_of_the_eager_call(seconds):
+    race = Race(clock := Clock(), 1.03, par=3 * seconds)
+    for _ in range(2):
+        assert (race.challenger_wins(), race.enter()) == (None, True)
+        clock.now += seconds
+        race.leave(True, seconds, (), disturbed=False)
+    assert (race.challenger_wins(), race.speed_up) == (True, pytest.approx(3))

@@ -60,6 +60,8 @@ class Race:
             self._running -= 1
             if challenged and not self._ratios and CLEAR_LEAD * seconds < self._par:
                 self._under_par.append(seconds)
+                # Even a long call keeps the turn, as one more like it settles the race.
+                disturbed = True
             if disturbed:
                 return self._new_turn()
             if challenged != self._challenging:

@@ -32,6 +32,7 @@ from .instrumented import Listener, is_instrumented, listening
 from .outside import Outside
 from .record import Record, place_of, values_of
 from .sources import ARGUMENTS, OWNER, Source
+from .untraced import untraced
 from .users_code import UsersCode
 from .values import ABSENT
 
@@ -147,6 +148,7 @@ class Recorder:
                 break
         return True
 
+    @untraced
     def attribute_read(self, holder: Any, name: str) -> None:
         """Code that is not instrumented may do anything with the value, so all of it is guarded."""
         if not self._is_on:
