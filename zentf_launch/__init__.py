@@ -7,17 +7,8 @@ if TYPE_CHECKING:
     from .enabling import disable, enable, report
 
 __version__ = "0.2.0"
-__all__ = [
-    "LaunchError",
-    "Machine",
-    "Plan",
-    "Request",
-    "disable",
-    "enable",
-    "plan",
-    "probe",
-    "report",
-]
+__all__ = ["LaunchError", "Machine", "Plan", "Request"]
+__all__ += ["disable", "enable", "plan", "probe", "report"]
 
 
 def __getattr__(name: str) -> Any:

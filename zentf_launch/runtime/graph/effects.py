@@ -25,13 +25,7 @@ _WRITERS = tuple(
 # Stateful, but the state is in a resource or outside TensorFlow, and not in the op's kernel.
 STATE_ELSEWHERE = (
     *_WRITERS,
-    "Iterator",
-    "LookupTable",
-    "Write",
-    "Print",
-    "EagerPyFunc",
-    "PyFunc",
-    "Timestamp",
+    *"Iterator LookupTable Write Print EagerPyFunc PyFunc Timestamp".split(),
 )
 
 

@@ -98,9 +98,8 @@ class Dispatch:
                 continue
             runner.calls, due = runner.calls + 1, runner.audits
             is_due = runner.calls >= due.at_call or runner.seconds >= due.at_seconds
-            if (is_due or runner.wants_audit) and (
-                outputs := self._audit(runner, call)
-            ) is not None:
+            outputs = self._audit(runner, call) if is_due or runner.wants_audit else None
+            if outputs is not None:
                 return self.audited, outputs
             try:
                 outputs = runner.executable(call)
