@@ -85,7 +85,7 @@ def _of_corpus(cases: Cases) -> list[list[str]]:
     for rows in cases.values():
         plain, ours = rows["plain"], rows["launcher"]
         about = "{package}, {kind}".format_map(corpus.catalog()[plain["model"]])
-        gains = (f"{x['ratio']:.2f}" if x["ratio"] else x["status"] for x in map(rows.get, ways))
+        gains = (_ratio(rows[way]) for way in ways)
         reported = f"{ours['reported']:.2f}" if ours.get("reported") else ""
         last = reported, f"{plain['peak_mb']:.0f}, {ours['peak_mb']:.0f}"
         lines.append([plain["model"], about, f"{plain['p50_ms'] / 1e3:.0f}", *gains, *last])

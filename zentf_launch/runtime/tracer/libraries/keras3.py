@@ -13,7 +13,9 @@ _OF_ONE_CALL = words("current_call_ctx name_scope_stack autocast_scope")
 def _reads_a_setting(recorder: Any, frame: FrameType) -> None:
     if (name := frame.f_locals["name"]) not in _OF_ONE_CALL:
         settings = frame.f_globals["GLOBAL_STATE_TRACKER"]
-        recorder.library_reads(Source("keras").attribute(name), getattr, settings, name, None)
+        # One thread may hold a switch's default value where another has never set it.
+        default = given if type(given := frame.f_locals.get("default")) is bool else None
+        recorder.library_reads(Source("keras").attribute(name), getattr, settings, name, default)
 
 
 def _changes_a_setting(recorder: Any, frame: FrameType) -> None:
