@@ -519,6 +519,8 @@ def test_a_trace_races_with_its_guards_on_its_side(
     monkeypatch.setattr(hook_module("targets.function").policy, "survey_of", lambda nodes: None)
     layer = layer_of(keras, lambda self, x: x + 1)
     for _ in range(20):
+        # A race ignores calls that run beside a build, such as one that an earlier test began.
+        wait_for_builds()
         layer(X)
     before = hook.answered["trace"]
     hot(layer)
