@@ -40,6 +40,7 @@ error_with_code: Annotated[Any, _TF + "framework.errors_impl:exception_type_from
 uid: Annotated[Any, _TF + "framework.ops:uid"]
 FuncGraph: Annotated[Any, _TF + "framework.func_graph:FuncGraph"]
 context: Annotated[Any, _TF + "eager.context"]
+graph_ops: Annotated[Any, _TF + "framework.op_def_library"]
 eager_ops: Annotated[Any, _TF + "eager.execute"]
 record: Annotated[Any, _TF + "eager.record"]
 pywrap_tfe: Annotated[Any, _TF + "pywrap_tfe"]
@@ -85,6 +86,8 @@ sources_of: Annotated[Any, "Dataset", "_inputs"]
 functions_in: Annotated[Any, "Dataset", "_functions"]
 resource_of: Annotated[Any, "OwnedIterator", "_iterator_resource"]
 
+# Every op but a constant enters a graph through this function of `graph_ops`.
+ADD_OP = "_apply_op_helper"
 CREATE_ITERATOR, ITERATOR_HANDLE = "_create_iterator", "_iterator_resource"
 ERROR_MESSAGE, REMOVE_FUNCTION = "_message", "TFE_ContextRemoveFunction"
 # Grappler will not merge a node with this attribute into the one that takes its result.

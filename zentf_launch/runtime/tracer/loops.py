@@ -36,7 +36,7 @@ def _upstream(tensors: Iterable[Any]) -> set[int]:
 def _is_over_time_steps(loop: Any) -> bool:
     """Keras's recurrence refuses an empty sequence, so it takes at least one step."""
     callers = ((package_of(frame.filename), frame.name) for frame in reversed(loop.traceback))
-    maker = next((caller for caller in callers if caller[0] != "tensorflow"), None)
+    maker = next((x for x in callers if x[0] not in ("tensorflow", "zentf_launch")), None)
     return maker in (("keras", "rnn"), ("tf_keras", "rnn"))
 
 

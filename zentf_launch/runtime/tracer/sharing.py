@@ -36,7 +36,7 @@ def configuration(record: Record) -> tuple[Hashable, list[Any]]:
         if issubclass(kind, tf.Variable):
             return repr(value.shape), value.dtype, value.trainable
         # What was read inside these has guards of its own.
-        is_read = id(value) in record.outside_ids
+        is_read = id(value) in record.reached.values
         if is_read and sort_of(value) in (Sort.CONTAINER, Sort.ARRAY, Sort.INSTANCE):
             return kind
         named.append(value)

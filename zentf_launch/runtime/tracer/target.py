@@ -30,8 +30,7 @@ from . import sharing
 from .call import Call
 from .exclusive import collector_paused, only_tracer
 from .gradients import Undifferentiable
-from .python.guards import Guards
-from .python.record import Record, values_of
+from .python.record import Reached, Record, values_of
 from .refusals import Refused, Untraceable
 from .trace import Trace
 from .tracing import new_recorder
@@ -140,7 +139,7 @@ class EagerTarget(Target):
         with only_tracer() as may_record:
             recorder = None
             with contained(self.name, "is not traced"):
-                recorder = new_recorder(Guards(), is_tracing=False) if may_record else None
+                recorder = new_recorder(Reached(), is_tracing=False) if may_record else None
             if recorder is None:
                 return None
             with recorder.recording(call.owner, call.variables) as record:

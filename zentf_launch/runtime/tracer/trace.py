@@ -30,26 +30,28 @@ def _as_tensors(arrays: Sequence[Any]) -> list[Any]:
     return [tensor_of(x) if type(x) is np.ndarray else x for x in arrays]
 
 
+def _as_eager_ops(outputs: list[Any]) -> None:
+    keep_failures(graph := core.default_graph(), outputs)
+    eager_origin.forbid_fusion(graph)
+
+
 class Trace:
     """`results` and `record` are those of `call`, run eagerly. None in `sizes` leaves one open."""
 
     def __init__(self, name: str, call: Call, results: Any, record: Record, sizes: Sizes) -> None:
         given = set(map(id, containers_in((call.args, *call.kwargs.values()))))
-        self._results = Results(results, call.tensors, record.outside_ids | given)
+        self._results = Results(results, call.tensors, record.reached.values.keys() | given)
 
         def flat(*placeholders: Any) -> list[Any]:
             self._branches = SizeBranches(placeholders)
             with self._branches.following(call.tensors):
-                outputs = self._results.outputs_among(call.on(placeholders), placeholders)
-            keep_failures(graph := core.default_graph(), outputs)
-            eager_origin.forbid_fusion(graph)
-            return outputs
+                return self._results.outputs_among(call.on(placeholders), placeholders)
 
         flat.__name__ = eager_origin.MARK + re.sub(r"\W", "_", name, flags=re.ASCII)
         pairs = zip(sizes, call.tensors, strict=True)
         specs = [tf.TensorSpec(shape, x.dtype) for shape, x in pairs]
         function, traced, readers = recorded_trace(
-            flat, specs, call.owner, record.guards, call.variables
+            flat, specs, call.owner, record.reached, call.variables, _as_eager_ops
         )
         # Who looked at an open size. If anyone did, each new size is compared with an eager call.
         self.doubts = {

@@ -11,9 +11,10 @@ from ...shared.patching import Patch, registry
 from ..compat import core
 from ..state import runtime
 from .open_sizes import Readers, readers_noted
-from .python.guards import Guards
-from .python.record import Record
+from .python.record import Reached, Record
 from .python.recorder import Recorder
+from .python.untraced import untraced
+from .python.values import SCALARS
 from .refusals import Refused, Unmodelled
 
 
@@ -25,8 +26,8 @@ class Recorded(NamedTuple):
     readers: Readers
 
 
-def new_recorder(guards: Guards, *, is_tracing: bool) -> Recorder:
-    return Recorder(guards, is_tracing=is_tracing, waives=runtime.config.trace_models == "all")
+def new_recorder(reached: Reached, *, is_tracing: bool) -> Recorder:
+    return Recorder(reached, is_tracing=is_tracing, waives=runtime.config.trace_models == "all")
 
 
 def _eager_state_refused(recorder: Recorder) -> list[Patch]:
@@ -68,31 +69,57 @@ def _dense_as_one_matmul() -> contextlib.AbstractContextManager[None]:
     return registry.during("tracing", [Patch(tf.compat.v2, "tensordot", shortened)])
 
 
+def _is_inert(value: Any) -> bool:
+    """Whether TensorFlow can take it as an op's argument without running any code of the user's."""
+    if (kind := type(value)) in (list, tuple):
+        return all(map(_is_inert, value))
+    return kind in SCALARS or kind.__module__.startswith("tensorflow.python.")
+
+
+def _unwatched_if_inert(recorder: Recorder, add_op: Callable[..., Any]) -> Callable[..., Any]:
+    """Adding its ops is most of a trace's time, and the recorder's hook would double that."""
+    unwatched = untraced(add_op)
+
+    def add(*args: Any, **given: Any) -> Any:
+        is_inert = recorder.is_listening() and all(map(_is_inert, given.values()))
+        return (unwatched if is_inert else add_op)(*args, **given)
+
+    return add
+
+
 def recorded_trace(
     python: Callable[..., Any],
     specs: Sequence[Any],
     owner: Any,
-    guards: Guards,
+    reached: Reached,
     variables: Sequence[Any] = (),
+    finish: Callable[[Any], None] = lambda outputs: None,
 ) -> Recorded:
     """`python` calls `owner`, and gives it `variables`. Hold the lock `tracing`.
 
+    `finish` may edit the graph after that, and is not recorded.
     Raises `Refused` for what is not modelled, and whatever the Python itself raises.
     """
+    recorder = new_recorder(reached, is_tracing=True)
 
     @tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
     @functools.wraps(python)
-    def shortened(*placeholders: Any) -> Any:
+    def recorded(*placeholders: Any) -> Any:
         with _dense_as_one_matmul():
-            return python(*placeholders)
+            outputs = python(*placeholders)
+        recorder.stop_listening()
+        finish(outputs)
+        return outputs
 
-    recorder = new_recorder(guards, is_tracing=True)
+    adding_ops = Patch(
+        core.graph_ops, core.ADD_OP, functools.partial(_unwatched_if_inert, recorder)
+    )
     with (
         readers_noted() as readers,
-        registry.during("eager state", _eager_state_refused(recorder)),
+        registry.during("recorded trace", [*_eager_state_refused(recorder), adding_ops]),
         recorder.recording(owner, variables) as record,
     ):
-        function = tf.function(shortened, autograph=False).get_concrete_function(*specs)
+        function = tf.function(recorded, autograph=False).get_concrete_function(*specs)
     if record.refusal:
         raise Refused(record.refusal)
     if readers.users and runtime.config.trace_models != "all":

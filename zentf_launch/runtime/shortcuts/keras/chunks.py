@@ -26,7 +26,7 @@ from ...selection.verify import Wrong, compare_results
 from ...state import exact_results, runtime
 from ...targets.hooked import call_trace
 from ...tracer.exclusive import only_tracer
-from ...tracer.python.guards import Guards
+from ...tracer.python.record import Reached
 from ...tracer.refusals import Refused
 from ...tracer.tracing import recorded_trace
 
@@ -66,7 +66,7 @@ class Chunked:
         specs = tf.nest.map_structure(lambda y: tf.TensorSpec((None, *y.shape[1:]), y.dtype), x)
         try:
             with core.record.stop_recording():
-                return recorded_trace(predict_step, [specs], model, Guards()).function
+                return recorded_trace(predict_step, [specs], model, Reached()).function
         except Refused as refused:
             log.add("refused", model.name, f"predict keeps its batches, as {refused}")
             return None

@@ -24,6 +24,7 @@ from ..libraries.standard import READERS
 from ..refusals import Kind
 from . import instrumented, values
 from .outside import Outside
+from .record import Reached
 from .sources import Source
 from .values import ABSENT, SCALARS, Sort, is_users, lookup_in_class, sort_of
 
@@ -49,13 +50,13 @@ def _name_of(callee: Any) -> tuple[str, str]:
 class Callees:
     """`refuse` is told of each thing that is not modelled."""
 
-    def __init__(self, outside: Outside, refuse: Callable[[Kind, str], None]) -> None:
-        self._outside, self._refuse = outside, refuse
+    def __init__(
+        self, outside: Outside, reached: Reached, refuse: Callable[[Kind, str], None]
+    ) -> None:
+        self._outside, self._reached, self._refuse = outside, reached, refuse
         self._exchanged: dict[types.FunctionType, types.CodeType | None] = {}
         # The outside cells of the user's functions, by name.
         self.cells = collections.defaultdict[str, list[types.CellType]](list)
-        # The ids of code that the standard library wrote for the user's classes.
-        self.generated: set[int] = set()
         self._read_in_full: set[tuple[int, bool]] = set()
 
     def made(self, function: types.FunctionType) -> None:
@@ -63,6 +64,7 @@ class Callees:
         self._exchanged[function] = None
 
     def restore(self) -> None:
+        self._reached.functions = [function for function, code in self._exchanged.items() if code]
         while self._exchanged:
             function, code = self._exchanged.popitem()
             if code and instrumented.is_instrumented(function.__code__):
@@ -113,7 +115,7 @@ class Callees:
             if type(inner) is types.FunctionType:
                 self.prepare(inner)
                 if inner.__code__.co_filename == "<string>" and inner.__name__ in _OF_DATACLASSES:
-                    self.generated.add(id(inner.__code__))
+                    self._reached.generated.add(id(inner.__code__))
             elif not hasattr(inner, "__objclass__") and getattr(inner, "__name__", "") != "__new__":
                 self.judge(inner)
 

@@ -9,7 +9,7 @@ as read in full. Whatever is not known here was made by the call, which may chan
 import operator
 import threading
 import types
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
 import numpy as np
@@ -19,7 +19,8 @@ from ...compat import core
 from .. import libraries
 from ..libraries.numpy import ARRAY_LAYOUT
 from . import values
-from .guards import Guards, is_same
+from .guards import is_same
+from .record import Reached
 from .sources import Source
 from .values import ABSENT, SCALARS, Sort, attributes_of, is_users, lookup_in_class, sort_of
 
@@ -71,19 +72,22 @@ class Observer(Protocol):
 class Outside:
     """The outside values of one call."""
 
-    def __init__(self, guards: Guards, observer: Observer) -> None:
-        self._guards, self._observer = guards, observer
-        # By id. Each value is kept, so that no other takes its id.
-        self._known: dict[int, tuple[Source, Any]] = {}
+    def __init__(self, reached: Reached, observer: Observer) -> None:
+        self._guards, self._observer, self._known = reached.guards, observer, reached.values
+        self._ordinary, self.settled, self._met = reached.ordinary, reached.settled, reached.classes
         # What each object's attributes were when the call first met it.
         self._attributes: dict[int, tuple[dict[str, Any], dict[str, Any]]] = {}
         self._hooked: dict[type, Any] = {}
+        # The classes that this recording watches.
         self._classes: set[type] = set()
-        # The reads that the observer need not hear of again.
-        self.settled: set[Hashable] = set()
 
-    def ids(self) -> set[int]:
-        return set(self._known)
+    def watch_again(self) -> None:
+        """Watches what an earlier recording of the call reached. That has its guards already."""
+        for kind in list(self._met):
+            self.adopt_class(kind)
+        for _, value in list(self._known.values()):
+            if values.has_watched_attributes(value):
+                self._watch(value)
 
     @staticmethod
     def is_hook(code: types.CodeType) -> bool:
@@ -111,24 +115,26 @@ class Outside:
             self.adopt(getattr(value, "__self__", None), source.attribute("__self__"))
         elif sort is Sort.CONTAINER:
             self.adopt(core.storage_of(value), source)
-        if values.has_watched_attributes(value):
-            self._watch(value, source, is_owner)
-
-    def _watch(self, value: Any, source: Source, is_owner: bool) -> None:
-        if (attributes := attributes_of(value)) is not None:
-            self._attributes[id(value)] = attributes, dict(attributes)
+        if not values.has_watched_attributes(value):
+            return
         if is_owner:
             self._guards.expect_owner(value)
         else:
             self._guards.read(source.attribute("__class__"), type, value)
             if is_users(type(value)):
                 self._guards.read(source.attribute("__dict__"), attributes_of, value)
+        self._watch(value)
+
+    def _watch(self, value: Any) -> None:
+        if (attributes := attributes_of(value)) is not None:
+            self._attributes[id(value)] = attributes, dict(attributes)
         self.adopt_class(type(value))
 
     def adopt_class(self, kind: type) -> None:
         if kind in self._classes:
             return
         self._classes.add(kind)
+        self._met.add(kind)
         for base in filter(values.is_python_class, kind.__mro__):
             members = dict(base.__dict__)
             if base in self._hooked:
@@ -191,6 +197,8 @@ class Outside:
     def attribute(self, holder: Any, name: str) -> list[Any]:
         """Guards a read of an attribute. Returns what it found in the object and in its class."""
         kind, source = type(holder), self.source_of(holder)
+        if source and (kind, name) in self._ordinary:
+            return [self._own_attribute(holder, source, name), self._ordinary[kind, name]]
         if kind is super:
             classes = holder.__self_class__.__mro__
             return [self._of_class(classes[classes.index(holder.__thisclass__) + 1 :], name)]
@@ -221,6 +229,8 @@ class Outside:
             # Such a class may answer with any other attribute, as a configuration's aliases do.
             self.adopt(attributes := attributes_of(holder), source.attribute("__dict__"))
             found.append(attributes)
+        elif is_watched and sort is Sort.INSTANCE:
+            self._ordinary[kind, name] = member
         # A named tuple's fields, and those of a dictionary with `__getattr__`, are its items.
         is_method = callable(lookup_in_class(kind.__mro__, name))
         is_field = sort is Sort.CONTAINER and not is_method and found[0] is ABSENT

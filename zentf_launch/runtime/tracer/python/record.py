@@ -1,7 +1,7 @@
 """All that the recorder found out about one call, run eagerly or traced."""
 
 from collections.abc import Iterable
-from types import CodeType, FrameType
+from types import CodeType, FrameType, FunctionType
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ import tensorflow as tf
 from ...compat import core
 from ..refusals import Unmodelled
 from .guards import Guards
+from .sources import Source
 from .values import SCALARS
 
 # The id of some instrumented code, and the offset of an instruction in it.
@@ -69,11 +70,29 @@ class Steps:
         return None
 
 
-class Record:
-    """The outcome of one recording. The eager call and its trace add to the same guards."""
+class Reached:
+    """What a call reached from outside itself. Its trace starts from that, and adds to it."""
 
-    def __init__(self, guards: Guards) -> None:
-        self.guards, self.steps = guards, Steps()
+    def __init__(self) -> None:
+        self.guards = Guards()
+        # By id. Each value is kept, so that no other takes its id.
+        self.values: dict[int, tuple[Source, Any]] = {}
+        # What a recording must watch and instrument: classes, and the user's functions.
+        self.classes: set[type] = set()
+        self.functions: list[FunctionType] = []
+        # The ids of code that the standard library wrote for the user's classes.
+        self.generated: set[int] = set()
+        # The reads of attributes that are guarded in full, each as its holder's id and a name.
+        self.settled: set[tuple[int, str]] = set()
+        # What a class has under a name, where a read takes that or the object's own attribute.
+        self.ordinary: dict[tuple[type, str], Any] = {}
+
+
+class Record:
+    """The outcome of one recording."""
+
+    def __init__(self, reached: Reached) -> None:
+        self.reached, self.guards, self.steps = reached, reached.guards, Steps()
         # The first thing that the call did and that is not modelled.
         self.refusal: Unmodelled | None = None
         # The variables that it reached, in an order that layers of one configuration share.
@@ -85,5 +104,3 @@ class Record:
         self.handler: str | None = None
         # How many numbers a library drew from Python's stream and did not use.
         self.idle_draws = 0
-        # The ids of its outside tensors and containers, which a result may turn out to be.
-        self.outside_ids: set[int] = set()

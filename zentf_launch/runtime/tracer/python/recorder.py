@@ -27,10 +27,9 @@ from ..exclusive import collector_paused
 from ..refusals import Kind, Unmodelled
 from . import values
 from .callees import Callees
-from .guards import Guards
 from .instrumented import Listener, is_instrumented, listening
 from .outside import Outside
-from .record import Record, place_of, values_of
+from .record import Reached, Record, place_of, values_of
 from .sources import ARGUMENTS, OWNER, Source
 from .untraced import untraced
 from .users_code import UsersCode
@@ -46,11 +45,11 @@ class _Abandoned(BaseException):
 class Recorder:
     """Fills one `Record`. With `waives`, the user has promised that the call only computes."""
 
-    def __init__(self, guards: Guards, *, is_tracing: bool, waives: bool) -> None:
-        self.record, self._guards = Record(guards), guards
+    def __init__(self, reached: Reached, *, is_tracing: bool, waives: bool) -> None:
+        self.record, self._guards = Record(reached), reached.guards
         self._is_tracing, self._waives, self._is_on = is_tracing, waives, False
-        self.outside = Outside(guards, self)
-        self.callees = Callees(self.outside, self.refuse)
+        self.outside = Outside(reached, self)
+        self.callees = Callees(self.outside, reached, self.refuse)
         adapters = libraries.loaded()
         self.notes = {name for each in adapters for name in each.notes}
         self._watchers = {name: x for each in adapters for name, x in each.watchers.items()}
@@ -101,7 +100,7 @@ class Recorder:
 
     def _action_for(self, frame: FrameType) -> Callable[[FrameType], Any] | None:
         code = frame.f_code
-        if is_instrumented(code) or id(code) in self.callees.generated:
+        if is_instrumented(code) or id(code) in self.record.reached.generated:
             self.record.has_users_code = True
             return None
         if not is_library(package := package_of_code(code, frame.f_globals)):
@@ -210,6 +209,9 @@ class Recorder:
     def _start(self, owner: Any, variables: Sequence[Any]) -> dict[str, Any]:
         """Returns what the adapters' counters stand at."""
         try:
+            self.outside.watch_again()
+            for function in self.record.reached.functions:
+                self.callees.prepare(function)
             self.outside.adopt(owner, OWNER, is_owner=True)
             for at, variable in enumerate(variables):
                 self.outside.adopt(variable, ARGUMENTS.item(at))
@@ -219,6 +221,11 @@ class Recorder:
         except Exception as error:
             self.fail(error)
             return {}
+
+    def stop_listening(self) -> None:
+        """Once the call has returned."""
+        sys.settrace(None)
+        self._is_on, listening.recorder, self._root = False, _PLAIN, None
 
     @contextlib.contextmanager
     def recording(self, owner: Any, variables: Sequence[Any] = ()) -> Iterator[Record]:
@@ -235,11 +242,9 @@ class Recorder:
             except _Abandoned:
                 pass
             finally:
-                sys.settrace(None)
-                self._is_on, listening.recorder, self._root = False, _PLAIN, None
+                self.stop_listening()
                 outside.unhook()
                 self.callees.restore()
-        self.record.outside_ids = outside.ids()
         if not self.record.refusal:
             try:
                 self._guard_library_globals()
