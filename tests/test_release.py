@@ -49,7 +49,7 @@ def dist(tmp_path_factory):
 
 
 def packaged(wheel):
-    return {x for x in zipfile.ZipFile(wheel).namelist() if x.startswith("zentf_launch/")}
+    return {x for x in zipfile.ZipFile(wheel).namelist() if not x.startswith("zentf_launch-")}
 
 
 def test_the_wheel_holds_every_file_of_the_package_and_no_other(dist):

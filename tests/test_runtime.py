@@ -2,12 +2,9 @@
 
 import json
 import re
-import shutil
 import sys
-from pathlib import Path
 
-import pytest
-from support import PROGRAMS, REPOSITORY, run
+from support import PROGRAMS, run
 
 from zentf_launch import probe
 
@@ -112,37 +109,6 @@ def test_zentf_rejects_broadcasting_without_the_hook(plugin_python):
     )
     assert "_ZenBatchMatMul" in done.stderr
     assert done.returncode == 1
-
-
-def test_the_installed_package_is_whole_and_has_one_top_level_name(tmp_path):
-    source = tmp_path / "source"
-    shutil.copytree(
-        REPOSITORY,
-        source,
-        ignore=shutil.ignore_patterns(".*", "*.egg-info", "build", "__pycache__"),
-    )
-    site = tmp_path / "site"
-    installed = run(
-        sys.executable, "-m", "pip", "install", "--no-deps", "--target", site, source, status=None
-    )
-    if installed.returncode and "build dependencies" in installed.stdout + installed.stderr:
-        pytest.skip("pip cannot fetch setuptools")
-    assert {path.name for path in site.iterdir() if "-" not in path.name} == {"bin", "zentf_launch"}
-    code = (
-        f"import sys; sys.path.insert(0, {str(site)!r}); from zentf_launch.cli.run import main; "
-        "main()"
-    )
-    model = (
-        "-c",
-        f"import sys; sys.path.insert(0, {str(site)!r}); "
-        "import zentf_launch.models.benchmarks.__main__",
-        "train_mlp",
-        "--seconds",
-        "0",
-    )
-    done = run(sys.executable, "-c", code, "-v", *model, cwd=tmp_path)
-    assert str(Path(site, "zentf_launch", "bootstrap", "site")) in done.stderr
-    assert "step: " in done.stderr
 
 
 def test_what_zentf_gets_wrong_goes_to_tensorflow(plugin_python):

@@ -136,6 +136,11 @@ def test_a_suite_model_in_other_letter_case_still_takes_options():
     assert "did you mean 'threads'" in done.stderr
 
 
+def test_a_suite_program_is_tuned_as_a_script():
+    done = run("zentf-tune", "--metric", "loop: (.*) s", "loops", "no_such_model", "1", status=2)
+    assert "the program fails with the default settings" in done.stderr
+
+
 def test_a_table_that_cannot_be_written_is_refused_before_any_run(script):
     table = script / "deeper" / "table.toml"
     done = run("zentf-tune", *TUNE, "--table", table, "job.py", "0.5", cwd=script.parent, status=2)

@@ -38,6 +38,14 @@ class Run(NamedTuple):
         )
         return [match[min(1, pattern.groups)] or "" for match in found]
 
+    def figures(self, pattern: re.Pattern[str], flag: str) -> list[float]:
+        """The last number that the pattern captures in each instance. `flag` gave the pattern."""
+        with contextlib.suppress(ValueError, IndexError):
+            found = [float(self.captured(pattern, at)[-1]) for at in range(len(self.stdout))]
+            if all(0 < each < math.inf for each in found):
+                return found
+        raise Failure("crash", f"{flag} captures no positive number; check it against the output")
+
 
 class Reading(NamedTuple):
     """How a script's output is read. Without patterns, all of it is the answer."""
@@ -48,13 +56,8 @@ class Reading(NamedTuple):
     tolerance: float | None = None
 
     def timed(self, run: Run) -> Run:
-        if self.seconds is None:
-            return run
-        with contextlib.suppress(ValueError, IndexError):
-            times = [float(run.captured(self.seconds, at)[-1]) for at in range(len(run.stdout))]
-            if all(0 < each < math.inf for each in times):
-                return run._replace(seconds=max(times))
-        raise Failure("crash", "--time captures no positive number; check it against the output")
+        times = run.figures(self.seconds, "--time") if self.seconds else [run.seconds]
+        return run._replace(seconds=max(times))
 
 
 def _reap(child: "subprocess.Popen[bytes]", deadline: float) -> int:

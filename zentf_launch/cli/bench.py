@@ -30,6 +30,7 @@ from .boundary import guarded, say
 
 COMMAND = "zentf-bench"
 _OF_SCRIPTS = ("time", "tolerance")
+_LOOP = "loop: "
 
 
 def _parser() -> arguments.Parser:
@@ -108,7 +109,9 @@ def _contenders(
 def _reading(case: Case, args: argparse.Namespace) -> Reading:
     if case.model not in programs():
         return Reading(args.check, args.time, args.tolerance)
-    loop = None if case.model == "short_jobs" else re.compile(r"loop: (\S+)")
+    # A program that prints its loop's time is compared by that, and any other as a whole.
+    prints_time = _LOOP in programs()[case.model].read_text()
+    loop = re.compile(_LOOP + r"(\S+)") if prints_time else None
     return Reading(args.check or corpus.ANSWER, args.time or loop, args.tolerance)
 
 

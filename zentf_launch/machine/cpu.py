@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from . import isa, names
 
-AMD, INTEL = "AuthenticAMD", "GenuineIntel"
+AMD = "AuthenticAMD"
 
 
 class DataType(NamedTuple):

@@ -89,18 +89,8 @@ class ScriptObjective:
         """Lower is better. Instances work side by side, so their rates add up."""
         if self._metric is None:
             return run.seconds / len(run.stdout)
-        rates = []
-        for instance in range(len(run.stdout)):
-            try:
-                figure = float(run.captured(self._metric, instance)[-1])
-            except (IndexError, ValueError):
-                raise Failure("crash", "--metric captures no number in the output") from None
-            if not 0 < figure < math.inf:
-                raise Failure(
-                    "crash", f"--metric captures {figure}, but a ratio needs a positive figure"
-                )
-            rates.append(figure if self._maximize else 1 / figure)
-        return 1 / sum(rates)
+        figures = run.figures(self._metric, "--metric")
+        return 1 / sum(each if self._maximize else 1 / each for each in figures)
 
     def _measure(self, settings: Settings) -> float:
         seconds = self._quickest if settings else self._default_seconds

@@ -4,12 +4,15 @@ The graph must have been traced for a prime number of rows. The axis that holds 
 whose size that prime divides, through any reshape or transpose.
 """
 
+import contextlib
 import math
+from collections.abc import Mapping
 from typing import Any
 
-from . import analysis
+from . import analysis, effects
 from .analysis import names
 from .editable import Graph, Node, Ref
+from .reshaping import with_shapes
 
 _ELEMENTWISE = analysis.ARITHMETIC - {"Mean"} | names("""
     Identity StopGradient Cast Neg Abs Sign Floor Ceil Round Sqrt Rsqrt Exp Expm1 Log Log1p Pow Sin
@@ -92,7 +95,7 @@ def _picks_a_known_size(graph: Graph, node: Node) -> bool:
     return None not in shape.as_list()[first : last : int(step[0])]
 
 
-def computes_with_sizes(graph: Graph, *, has_open_rows: bool = False) -> bool:
+def _computes_with_sizes(graph: Graph, has_open_rows: bool) -> bool:
     """Whether a size reaches a value, as in a mean by hand, and not only a result's shape.
 
     Where the rows are open, a size that is known cannot be their number, and does not count.
@@ -107,8 +110,8 @@ def computes_with_sizes(graph: Graph, *, has_open_rows: bool = False) -> bool:
     return any(name in sizes for name, _ in graph.outputs)
 
 
-def are_independent(graph: Graph, rows: int) -> bool:
-    """Of a graph that has no effects. Every result must have its rows along its first axis."""
+def _are_independent(graph: Graph, rows: int) -> bool:
+    """Every result must have its rows along its first axis."""
     used = {*graph.outputs, *(ref for node in graph.nodes.values() for ref in node.inputs)}
     try:
         for node in graph.nodes.values():
@@ -125,3 +128,17 @@ def are_independent(graph: Graph, rows: int) -> bool:
         return all(graph.spec(ref).shape[:1] == [rows] for ref in graph.outputs)
     except _Mixed:
         return False
+
+
+def batched(
+    graph: Graph, shapes: Mapping[str, Any], rows: int, *, has_open_rows: bool = False
+) -> Graph | None:
+    """The graph for arguments of these shapes, each with that many rows.
+
+    None if its rows may affect each other, or their number may affect a value.
+    """
+    is_plain = effects.is_pure(graph.op_types()) and not graph.find(*effects.CONTROL_FLOW)
+    if is_plain and not _computes_with_sizes(graph, has_open_rows):
+        with contextlib.suppress(ValueError):
+            return sized if _are_independent(sized := with_shapes(graph, shapes), rows) else None
+    return None

@@ -10,7 +10,7 @@ import tensorflow as tf
 from ..compat import core
 from ..compat.tensors import tensor_of
 from ..engines.contract import Engine, Executable, Offer, Postponed, Refusal
-from ..graph import effects, rows
+from ..graph import rows
 from ..graph.editable import Graph
 from ..graph.reshaping import with_shapes
 from ..process.interrupts import contained
@@ -27,18 +27,8 @@ def places_of_rows(args: Sequence[Any]) -> list[int]:
     return [at for at, size in leading.items() if size == next(iter(leading.values()))]
 
 
-def _with_rows(graph: Graph, args: Sequence[Any], count: int | None) -> Graph:
-    shapes = {graph.args[at]: (count, *args[at].shape[1:]) for at in places_of_rows(args)}
-    return with_shapes(graph, shapes)
-
-
-def _keeps_rows_apart(graph: Graph, args: Sequence[Any]) -> bool:
-    if graph.find(*effects.CONTROL_FLOW) or rows.computes_with_sizes(graph):
-        return False
-    try:
-        return rows.are_independent(_with_rows(graph, args, _ROWS_OF_THE_PROOF), _ROWS_OF_THE_PROOF)
-    except ValueError:
-        return False
+def _shapes(graph: Graph, args: Sequence[Any], count: int | None) -> dict[str, Any]:
+    return {graph.args[at]: (count, *args[at].shape[1:]) for at in places_of_rows(args)}
 
 
 class _Call:
@@ -116,7 +106,8 @@ def merged(
     engine: Engine, graph: Graph, offer: Offer, args: Sequence[Any], reference: Executable
 ) -> Merged:
     """Each number of calls is compared with `reference`. Raises `Refusal` or `Wrong`."""
-    if not ((places := places_of_rows(args)) and _keeps_rows_apart(graph, args)):
+    places, shapes = places_of_rows(args), _shapes(graph, args, _ROWS_OF_THE_PROOF)
+    if not (places and rows.batched(graph, shapes, _ROWS_OF_THE_PROOF)):
         raise Refusal("its rows may affect each other, or their number is built in")
     # With their last axis reversed, the sample's arguments make a second, different call.
     other = [tf.reverse(x, [-1]) if at in places else x for at, x in enumerate(args)]
@@ -124,7 +115,7 @@ def merged(
         pair = [(each, reference(each)) for each in (args, other)]
     except tf.errors.OpError:
         raise Postponed("its sample was a bad request") from None
-    build = engine.build(_with_rows(graph, args, None), offer, args)
+    build = engine.build(with_shapes(graph, _shapes(graph, args, None)), offer, args)
     found = Merged(build, places, offer.sharing.merged_calls)
     for count in range(2, offer.sharing.merged_calls + 1):
         calls, wanted = zip(*(pair[at.bit_count() % 2] for at in range(count)), strict=True)

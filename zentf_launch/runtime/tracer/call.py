@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from ..compat import core, keras_parts
 from ..process.ownership import is_library, package_of_value
+from ..state import here
 from ..targets.arguments import signature
 from . import attached
 
@@ -17,6 +18,14 @@ def _is_named_tuple(value: Any) -> bool:
     return (
         isinstance(value, tuple) and hasattr(value, "_fields") and not getattr(value, "__dict__", 0)
     )
+
+
+def run_plainly(run: Callable[[], Any], *, holds_parts_back: bool) -> Any:
+    here.caller_may_be_traced = holds_parts_back
+    try:
+        return run()
+    finally:
+        here.caller_may_be_traced = False
 
 
 class Call:

@@ -13,7 +13,7 @@ from ..reporting import usage
 from ..reporting.usage import Site
 from ..selection.controller import Controller
 from ..state import here, runtime
-from .call import Call
+from .call import Call, run_plainly
 from .exclusive import is_debugged
 from .target import EagerTarget
 
@@ -33,14 +33,6 @@ def _eager_mode(call: Call) -> str | None:
     ):
         return "the program asks for eager execution, or is inside a strategy or a scope"
     return "a debugger is watching" if is_debugged() else None
-
-
-def _run_plainly(run: Callable[[], Any], *, holds_parts_back: bool) -> Any:
-    here.caller_may_be_traced = holds_parts_back
-    try:
-        return run()
-    finally:
-        here.caller_may_be_traced = False
 
 
 class EagerCalls:
@@ -68,9 +60,6 @@ class EagerCalls:
             if reason:
                 log.add("refused", self.name, f"not traced: {reason}" + f"; {hint}" * bool(hint))
 
-    def run_eagerly(self, call: Call, *, holds_parts_back: bool) -> Any:
-        return _run_plainly(call.eager, holds_parts_back=holds_parts_back)
-
     def _controller(self, call: Call) -> Controller:
         if len(self._controllers) >= _MOST_KINDS:
             known = list(self._controllers.items())
@@ -80,7 +69,7 @@ class EagerCalls:
 
     def _run(self, call: Call) -> Any:
         if here.plain:
-            return _run_plainly(call.eager, holds_parts_back=True)
+            return run_plainly(call.eager, holds_parts_back=True)
         return (self._controllers.get(call.kind) or self._controller(call))(call)[0]
 
     def __call__(
@@ -101,7 +90,7 @@ class EagerCalls:
         if not self.site.standings:
             self.explain((call and mode) or "its arguments are not all tensors, arrays or literals")
         eager = partial(method, owner, *args, **kwargs)
-        return self.site.run(partial(_run_plainly, eager, holds_parts_back=bool(call)))
+        return self.site.run(partial(run_plainly, eager, holds_parts_back=bool(call)))
 
 
 # By the id of objects, such as losses, that have nowhere to keep theirs.

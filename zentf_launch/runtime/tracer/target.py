@@ -27,7 +27,7 @@ from ..selection.verdicts import Recipe, Verdict
 from ..selection.verify import Wrong, are_identical
 from ..state import here, runtime
 from . import sharing
-from .call import Call
+from .call import Call, run_plainly
 from .exclusive import collector_paused, only_tracer
 from .gradients import Undifferentiable
 from .python.record import Reached, Record, values_of
@@ -102,7 +102,7 @@ class EagerTarget(Target):
             self._is_hopeful = len(self._exact_sizes) <= _FEW_SIZES
         traced = self._traced_sizes
         is_next = bool(traced) and not any(fits(call.sizes, each) for each in traced)
-        return (self._calls.run_eagerly(call, holds_parts_back=self._is_hopeful or is_next),)
+        return (run_plainly(call.eager, holds_parts_back=self._is_hopeful or is_next),)
 
     def identity(self, call: Call) -> Identity:
         """A model has no graph yet, so it goes by its class, its name and its weights' shapes."""
@@ -127,7 +127,7 @@ class EagerTarget(Target):
         return [policy.trace_of(layers, len(call.variables))]
 
     def _observed(self, call: Call, before: dict[int, Any], record: Record | None) -> Observed:
-        results = self._calls.run_eagerly(call, holds_parts_back=True)
+        results = run_plainly(call.eager, holds_parts_back=True)
         return Observed(call, (results,), before, call.keras.surroundings(), record)
 
     def sample(self, call: Call, offer: Offer, *, to_build: bool) -> Observed | None:
@@ -143,7 +143,7 @@ class EagerTarget(Target):
             if recorder is None:
                 return None
             with recorder.recording(call.owner, call.variables) as record:
-                results = self._calls.run_eagerly(call, holds_parts_back=True)
+                results = run_plainly(call.eager, holds_parts_back=True)
         # A first call builds layers and sets attributes, which later calls leave alone.
         is_complete, self._has_run = self._has_run or not record.refusal, True
         surroundings = call.keras.surroundings()

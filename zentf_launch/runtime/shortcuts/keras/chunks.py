@@ -17,9 +17,8 @@ from ...assumptions.precision import allowed_by
 from ...compat import core, keras_parts
 from ...compat.tensors import tensor_of
 from ...events import log
-from ...graph import effects, rows
+from ...graph import rows
 from ...graph.editable import Graph
-from ...graph.reshaping import with_shapes
 from ...graph.traced import Traced
 from ...selection import audit, keys, policy
 from ...selection.verify import Wrong, compare_results
@@ -72,17 +71,13 @@ class Chunked:
             return None
 
     def _size_that_fits(self, trace: Any, inputs: int, sizes: list[int]) -> int | None:
-        """None if its rows may affect each other, or their number may affect a value."""
         graph = Traced.of_function(core.atomic_of(trace), bypass_plugin=False).graph()
-        if graph.find(*effects.CONTROL_FLOW) or not effects.is_pure(graph.op_types()):
-            return None
         shapes = {x: (sizes[0], *graph.spec((x, 0)).shape[1:]) for x in graph.args[:inputs]}
-        if rows.computes_with_sizes(graph, has_open_rows=True):
+        if (sized := rows.batched(graph, shapes, sizes[0], has_open_rows=True)) is None:
             return None
-        sized = with_shapes(graph, shapes)
         room = min(_MOST_BYTES, *runtime.memory.room().spare)
         fitting = (size for size in sizes if size * _bytes_for_each_row(sized, sizes[0]) <= room)
-        return next(fitting, None) if rows.are_independent(sized, sizes[0]) else None
+        return next(fitting, None)
 
     def _prepare(self, model: Any, x: Any, count: int, batch: int) -> None:
         sizes = [size for size in _SIZES if _FEWEST_BATCHES_IN_A_CHUNK * batch <= size <= count]
