@@ -28,6 +28,7 @@ class Hook:
         registry = sys.modules["_zentf_launch.shared.patching"].registry
         applied, answered = list(registry.applied), self.answered.total()
         wait_for_builds()
+        hook_module("tracer.steps.step").release_all()
         registry.undo()
         try:
             yield

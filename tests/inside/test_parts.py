@@ -24,7 +24,7 @@ def plain_data(value):
     if isinstance(value, tf.IndexedSlices):
         return "slices", tf.convert_to_tensor(value).numpy()
     mask = getattr(value, "_keras_mask", None)
-    return ("none", 0) if value is None else (f"mask {mask}", np.array(value))
+    return ("none", 0) if value is None else (f"mask {mask}", np.asarray(value).copy())
 
 
 def assert_as_plain(keras, hook, work, traced=1):

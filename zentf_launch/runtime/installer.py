@@ -62,7 +62,11 @@ class Installer:
         self._catches_functions = self._install("hooks.functions")
         if self._catches_functions:
             self._install("safeguards.forks")
-            if freezes and self._install("hooks.writes"):
+            traces = config.trace_models != "off"
+            sees_ops = (freezes or traces) and self._install("hooks.writes")
+            if sees_ops and traces:
+                self._install("hooks.steps")
+            if sees_ops and freezes:
                 runtime.weights.trust(
                     not import_module(".hooks.writes", __package__).has_unseen_writers()
                 )

@@ -1,6 +1,7 @@
 """All that the runtime keeps for the whole process, and its one fork handler."""
 
 import contextlib
+import itertools
 import os
 import threading
 import weakref
@@ -44,6 +45,13 @@ class Runtime:
         self.memory, self.build_times = MemoryAccount(), BuildTimes()
         # Each traced function that has been called, by name. None is one that could not be read.
         self.functions: dict[bytes, Any] = {}
+        # What differs between the Keras packages that are hooked, by the name of each.
+        self.keras_packages: dict[str, Any] = {}
+        # Counts the eager ops of all threads. One in several is noted, and `look` is called for it.
+        self.eager_ops, self.recent_op = itertools.count(), 0
+        self.look: Callable[[], None] = lambda: None
+        # What takes each hook off that is no patch.
+        self.on_turning_off: dict[str, Callable[[], None]] = {}
         # Calls so far that a faster build might soon replace. A benchmark warms up while it grows.
         self.settling_calls = 0
         self.after_fork: dict[str, Callable[[], None]] = {}
@@ -51,6 +59,8 @@ class Runtime:
     def turn_off(self) -> None:
         self.is_on, self.generation = False, self.generation + 1
         self.weights.trust(False)
+        while self.on_turning_off:
+            self.on_turning_off.popitem()[1]()
         self.functions.clear()
 
     def in_child(self) -> None:

@@ -1,6 +1,7 @@
 """The private names of TensorFlow's eager ops, tapes, functions, graphs and datasets."""
 
 import pkgutil
+import random
 import sys
 from typing import Annotated, Any
 
@@ -61,6 +62,7 @@ Dataset: Annotated[Any, _TF + "data.ops.dataset_ops:DatasetV2"]
 OwnedIterator: Annotated[Any, _TF + "data.ops.iterator_ops:OwnedIterator"]
 gen_math_ops: Annotated[Any, _TF + "ops.gen_math_ops"]
 gen_linalg_ops: Annotated[Any, _TF + "ops.gen_linalg_ops"]
+gen_random_ops: Annotated[Any, _TF + "ops.gen_random_ops"]
 gen_nn_ops: Annotated[Any, _TF + "ops.gen_nn_ops"]
 xla_random_bits: Annotated[Any, "tensorflow.compiler.tf2xla.ops.gen_xla_ops:xla_rng_bit_generator"]
 FunctionDef: Annotated[Any, "tensorflow.core.framework.function_pb2:FunctionDef"]
@@ -173,6 +175,20 @@ def forget_traces(function: Any) -> None:
 def forget_executor(executor: Any) -> None:
     """Drops an executor's handle, so that freeing the executor waits for nothing."""
     executor._handle = None
+
+
+def seed_state() -> tuple[Any, Any]:
+    """The global seed, and the state of the generator that gives each eager op its own."""
+    context = _find("context").context()
+    return (None, None) if context._seed is None else (context._seed, context._rng.getstate())
+
+
+def set_seed_state(state: tuple[Any, Any]) -> None:
+    """Unlike `tf.random.set_seed`, this keeps the kernels and their streams."""
+    context = _find("context").context()
+    if state[1]:
+        vars(context).setdefault("_rng", random.Random(0)).setstate(state[1])
+    context._seed = state[0]
 
 
 def has_run() -> bool:

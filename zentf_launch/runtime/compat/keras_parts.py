@@ -3,7 +3,7 @@
 import inspect
 import pkgutil
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Annotated, Any, NamedTuple
 
 from .lookup import lazy_names
@@ -73,9 +73,13 @@ def sidecar_of(model: Any) -> Any:
     return vars(model).get("_tracker") or vars(model).get("_call_spec")
 
 
+def is_layer(value: Any) -> bool:
+    return hasattr(type(value), "_flatten_layers")
+
+
 def layers_of(owner: Any) -> Any:
     """None for a loss or an optimizer."""
-    return owner._flatten_layers() if hasattr(owner, "_flatten_layers") else ()
+    return owner._flatten_layers() if is_layer(owner) else ()
 
 
 def weights_of(owner: Any) -> list[Any]:
@@ -94,9 +98,9 @@ def losses_of_call(layer: Any) -> Any:
     return known.get("_losses") or getattr(known.get("_thread_local"), "_eager_losses", None)
 
 
-def losses_probe(owner: Any) -> Callable[[], bool]:
+def losses_probe(layers: Iterable[Any]) -> Callable[[], bool]:
     """Says whether an earlier call has left losses. It keeps no layer alive."""
-    known = [vars(layer) for layer in layers_of(owner)]
+    known = [vars(layer) for layer in layers]
     lists = [each["_losses"] for each in known if "_losses" in each]
     local = [each["_thread_local"] for each in known if "_thread_local" in each]
     return lambda: any(lists) or any(getattr(each, "_eager_losses", None) for each in local)

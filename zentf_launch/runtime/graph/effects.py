@@ -108,6 +108,15 @@ def op_types(functions: Iterable[Any]) -> set[str]:
     return {node.op for each in with_callees(functions) for node in each.cached_definition.node_def}
 
 
+def types_within(op: Any) -> set[str]:
+    """Of an op of a traced graph, and of those in the functions that it calls."""
+    return {op.type, *(op_types(_callees(op)) if op.type in CONTROL_FLOW else ())}
+
+
+def may_write(op: Any) -> bool:
+    return any(map(writes, types_within(op)))
+
+
 def _effects(ops: set[str]) -> Iterator[str]:
     for op in ops - _HARMLESS:
         definition = core.op_definition(op)

@@ -1,4 +1,4 @@
-"""Sees every eager op that writes a variable. Traced functions report their own writes."""
+"""Counts eager ops, and sees each that writes a variable. Traced functions report their own."""
 
 import functools
 from collections.abc import Callable
@@ -15,6 +15,8 @@ from ..reporting import usage
 from ..state import runtime
 
 _RESOURCE = tf.resource.as_datatype_enum
+# A prime, so that the looks do not keep in step with a loop.
+_OPS_BETWEEN_LOOKS = 13
 
 
 def _access_by_op(definition: Any) -> Access:
@@ -25,9 +27,12 @@ def _access_by_op(definition: Any) -> Access:
 
 
 def _watching(name_at: int, execute: Callable[..., Any]) -> Callable[..., Any]:
-    known, weights = dict[Any, Access](), runtime.weights
+    known, weights, ops = dict[Any, Access](), runtime.weights, runtime.eager_ops
 
     def watched(*args: Any) -> Any:
+        if not (number := next(ops)) % _OPS_BETWEEN_LOOKS:
+            runtime.recent_op = number
+            runtime.look()
         access = known.get(name := args[name_at])
         if access is None:
             if type(name) is str and name.startswith("__"):  # A traced function.

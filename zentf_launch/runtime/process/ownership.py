@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 _OWN_FOLDER = os.path.abspath(os.path.join(__file__, "..", "..", ".."))
 _INSTALLED = re.compile(r".*[/\\](?:site|dist)-packages[/\\](google[/\\]\w+|\w+)")
 _CONVERTED = "__autograph_generated_"
-# A model that runs nothing else only computes. The first three define layers.
-MODELLING = frozenset({"keras", "tf_keras", "transformers"})
+# A model that runs nothing else only computes. The packages of `MODELLING` define layers.
+MODELLING = frozenset({"keras", "tf_keras", "transformers", "sonnet"})
 _LIBRARIES = MODELLING | frozenset(
     """tensorflow numpy optree tree ml_dtypes wrapt six absl google/protobuf packaging
     typing_extensions opt_einsum python zentf_launch""".split()

@@ -67,6 +67,19 @@ _QUICK_AUDIT, _SHARE_FOR_EARLY_AUDITS = 0.02, 0.04
 _AUDITS_TO_CLEAR_A_DOUBT = 4
 # A trace whose calls are this many times as quick as the quickest eager one needs no more turns.
 CLEAR_LEAD = 1.5
+# A function is tried as a step after its eager ops have taken this long, and so much of its time.
+_SECONDS_OF_A_HOT_STEP, _SHARE_OF_A_HOT_STEP = 0.05, 0.2
+# Each try that fails makes the wait for the next this many times as long.
+_WAIT_AFTER_A_TRY = 16
+# A call of fewer ops gains nothing as a graph, and one of more is a loop that would be unrolled.
+_FEWEST_OPS_OF_A_STEP, MOST_OPS_OF_A_STEP = 6, 6000
+# What an op's Python and dispatch can take. Under `tape.gradient`, its backward graph counts too.
+_SECONDS_FOR_AN_OP, _SECONDS_FOR_A_BACKWARD_OP = 0.0003, 0.005
+_CALLS_OF_A_HOPELESS_STEP, _TRACES_OF_A_HOPELESS_STEP = 64, 4
+# Looking for steps takes at most this share of a program's time.
+_SHARE_FOR_LOOKING = 0.005
+# So many closures of one function's code become steps.
+MOST_CLOSURES = 8
 
 
 class Outlook(NamedTuple):
@@ -120,6 +133,46 @@ def trace_of(layers: int, updated_variables: int = 0) -> Offer:
     parts = layers + 4 * updated_variables
     size = 2e6 + 0.3e6 * parts
     return Offer(TRACE, FP32, 0.03 + 0.003 * parts, 1, 0.9, Memory(size, size), is_trace=True)
+
+
+def trace_of_step(ops: int) -> Offer:
+    size = 2e6 + 5e4 * ops
+    return trace_of(0)._replace(seconds=0.03 + 0.0005 * ops, memory=Memory(size, size))
+
+
+def pause_between_looks(run_seconds: float, patience: float) -> float:
+    """At the stack, each of which takes some ten microseconds."""
+    return patience * min(0.003 + 0.001 * run_seconds, 0.03)
+
+
+def pause_after(seconds: float, patience: float) -> float:
+    """After a search or a sweep that took this long."""
+    return patience * seconds / _SHARE_FOR_LOOKING
+
+
+def saving_of_ops(ops: int, seconds: float, *, is_backward: bool) -> float:
+    """The most that a trace would save of this time, in which so many eager ops ran."""
+    return min(seconds, ops * (_SECONDS_FOR_A_BACKWARD_OP if is_backward else _SECONDS_FOR_AN_OP))
+
+
+def is_hot_step(
+    calls: int, most_ops: int, saving: float, seconds: float, tries: int, patience: float
+) -> bool:
+    """Of a function that took `seconds` in the calls that were seen, and was tried so often."""
+    wait = _WAIT_AFTER_A_TRY**tries
+    is_repeated = calls >= max(_FEWEST_CALLS * patience, 2) * wait**0.5
+    least = patience * max(_SECONDS_OF_A_HOT_STEP * wait, _SHARE_OF_A_HOT_STEP * seconds)
+    return bool(is_repeated and most_ops <= MOST_OPS_OF_A_STEP and saving >= least)
+
+
+def has_enough_ops(ops: int, patience: float) -> bool:
+    return ops >= patience * _FEWEST_OPS_OF_A_STEP
+
+
+def is_step_hopeless(calls: int, seconds: float, ops: int) -> bool:
+    """After so many eager calls in a row. Its arguments may be new each time, for one."""
+    is_late = seconds > _TRACES_OF_A_HOPELESS_STEP * trace_of_step(ops).seconds
+    return calls > _CALLS_OF_A_HOPELESS_STEP and is_late
 
 
 def for_crowds(offers: Sequence[Offer], callers: int, most_streams: int) -> Iterator[Offer]:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ..compat import core, keras_parts
+from ..compat import core
 from ..process.ownership import is_library, package_of_value
 from ..state import here
 from ..targets.arguments import signature
@@ -37,13 +37,13 @@ class Call:
         method: Callable[..., Any],
         args: Any,
         kwargs: Any,
-        keras: keras_parts.Keras,
+        keras: Any,
     ) -> None:
         self.owner, self.method, self.args, self.kwargs = owner, method, args, kwargs
         self.keras, self.surroundings = keras, keras.surroundings()
         self.is_taped = core.record.could_possibly_record()
         self.tensors, self.variables = list[Any](), list[Any]()
-        described = self._describe((args, kwargs) if kwargs else args)
+        described = self._describe_all()
         tensors, repeats = self.tensors, None
         if len(tensors) > 1 and len(distinct := {id(x): x for x in tensors}) < len(tensors):
             places = {key: at for at, key in enumerate(distinct)}
@@ -56,6 +56,9 @@ class Call:
         self.sizes = tuple(
             [x.shape if type(x) is np.ndarray else core.shape_of(x) for x in tensors]
         )
+
+    def _describe_all(self) -> Any:
+        return self._describe((self.args, self.kwargs) if self.kwargs else self.args)
 
     def _describe(self, value: Any) -> Any:
         return signature(value, self.tensors, len, self._describe_other)
@@ -81,10 +84,13 @@ class Call:
     def eager(self) -> Any:
         return self.method(self.owner, *self.args, **self.kwargs)
 
+    def _again(self) -> "Call":
+        return Call(self.owner, self.method, self.args, self.kwargs, self.keras)
+
     def is_intact(self) -> bool:
         """Whether the arguments are still what they were: a call can edit a list or a mask."""
         try:
-            again = Call(self.owner, self.method, self.args, self.kwargs, self.keras)
+            again = self._again()
         except TypeError:
             return False
         return bool(again._as_seen() == self._as_seen())

@@ -21,7 +21,7 @@ _MOST_KINDS, _MOST_WITHOUT_SIDECAR = 16, 64
 _SIDECAR_KEY = "zentf_eager_calls"
 
 
-def _eager_mode(call: Call) -> str | None:
+def eager_mode(call: Call) -> str | None:
     """A mode in which the program counts on each op running by itself."""
     if (
         call.surroundings.special
@@ -38,9 +38,10 @@ def _eager_mode(call: Call) -> str | None:
 class EagerCalls:
     """Runs one object's calls. It has no reference to the object, and is never copied with it."""
 
-    def __init__(self, owner: Any, kind: str) -> None:
-        self.owner_id, self.generation = id(owner), runtime.generation
-        self.name = str(getattr(owner, "name", None) or type(owner).__name__)
+    target_type: Callable[[Any, Any], EagerTarget] = EagerTarget
+
+    def __init__(self, name: str, kind: str, owner_id: int = 0) -> None:
+        self.name, self.owner_id, self.generation = name, owner_id, runtime.generation
         self.may_share, self.site = kind == "layer", usage.site(kind, self.name)
         self.site.reason = self.site.reason or "it has not run for long enough to pay for a trace"
         self._reason: str | None = None
@@ -65,12 +66,18 @@ class EagerCalls:
             known = list(self._controllers.items())
             least = min(known, key=lambda x: (bool(x[1].ledger.kept), x[1].ledger.history.seconds))
             self._controllers.pop(least[0], None)
-        return self._controllers.setdefault(call.kind, Controller(EagerTarget(self, call), call))
+        return self._controllers.setdefault(
+            call.kind, Controller(self.target_type(self, call), call)
+        )
 
     def _run(self, call: Call) -> Any:
         if here.plain:
             return run_plainly(call.eager, holds_parts_back=True)
         return (self._controllers.get(call.kind) or self._controller(call))(call)[0]
+
+    def run(self, call: Call) -> Any:
+        shapes = (call.kind, call.sizes) if Site.measuring else None
+        return self.site.run(self._run, call, shapes=shapes)
 
     def __call__(
         self,
@@ -84,9 +91,8 @@ class EagerCalls:
             call = Call(owner, method, args, kwargs, keras)
         except TypeError:
             call = None
-        if call and not (mode := _eager_mode(call)):
-            shapes = (call.kind, call.sizes) if Site.measuring else None
-            return self.site.run(self._run, call, shapes=shapes)
+        if call and not (mode := eager_mode(call)):
+            return self.run(call)
         if not self.site.standings:
             self.explain((call and mode) or "its arguments are not all tensors, arrays or literals")
         eager = partial(method, owner, *args, **kwargs)
@@ -111,7 +117,7 @@ def eager_calls_of(owner: Any, kind: str) -> EagerCalls:
         found = vars(holder).get(_SIDECAR_KEY)
     if found and found.owner_id == key and found.generation == runtime.generation:
         return found
-    found = EagerCalls(owner, kind)
+    found = EagerCalls(str(getattr(owner, "name", None) or type(owner).__name__), kind, key)
     if holder is not None:
         vars(holder)[_SIDECAR_KEY] = found
         return found

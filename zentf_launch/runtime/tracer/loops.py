@@ -40,12 +40,18 @@ def _is_over_time_steps(loop: Any) -> bool:
     return maker in (("keras", "rnn"), ("tf_keras", "rnn"))
 
 
-def keeps_gradient_kinds(loop: Any, watched: Collection[int], results: Iterable[Any]) -> bool:
-    """Each output that the results need must depend on each watched input, given by its id."""
+def is_plain_recurrence(loop: Any) -> bool:
+    """Whether it takes at least one step, and each step is differentiated in the same way."""
     body = effects.body_of(loop).graph
     ops = {op.type for op in body.get_operations() if any(map(carries_gradient, op.outputs))}
-    if ops & _CHANGED_IN_A_BODY or not _is_over_time_steps(loop):
+    return not ops & _CHANGED_IN_A_BODY and _is_over_time_steps(loop)
+
+
+def keeps_gradient_kinds(loop: Any, watched: Collection[int], results: Iterable[Any]) -> bool:
+    """Each output that the results need must depend on each watched input, given by its id."""
+    if not is_plain_recurrence(loop):
         return False
+    body = effects.body_of(loop).graph
     given = {
         id(inner) for x, inner in zip(loop.inputs, body.inputs, strict=True) if id(x) in watched
     }

@@ -5,8 +5,9 @@ from typing import Literal, NamedTuple
 from ..engines.contract import Postponed
 
 Kind = Literal[
-    "write", "callable", "object", "source", "syntax", "divergence", "size", "random", "state"
-]
+    "write", "callable", "object", "source", "syntax", "divergence", "size", "random", "state",
+    "value", "length",
+]  # fmt: skip
 _PROMISE = "or pass --trace-models all if skipping it does no harm"
 _HINTS: dict[Kind, str] = {
     "write": "move the write out of the call, or keep the value in a tf.Variable",
@@ -17,6 +18,8 @@ _HINTS: dict[Kind, str] = {
     "divergence": f"choose between tensors with tf.where, {_PROMISE}",
     "size": f"take the size from tf.shape and choose with tf.where, {_PROMISE}",
     "random": "draw with a keras.random.SeedGenerator or a tf.random.Generator",
+    "value": "compute on the tensor with TensorFlow's ops, or return it and look at it afterwards",
+    "length": "make the body of its loop a function",
     "state": "keep that state in a tf.Variable, and read it with TensorFlow's ops",
 }
 

@@ -3,23 +3,26 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from ..engines.contract import Refusal
 from ..targets.arguments import packer
 from . import attached
+from .python.host_values import HostValue, is_host_data
 from .refusals import Untraceable
 
 _TENSOR = object()
+_NOT_TENSORS = "it returns something other than dense tensors"
 
 
 def _leaves(results: Any) -> tuple[list[Any], list[Any]]:
     """The tensors, and all leaves with a mark in place of each tensor."""
     leaves = tf.nest.flatten(results)
     # An update returns the variable that it wrote.
-    allowed = tf.Tensor | tf.Variable | bool | int | float | str | None
-    if not all(isinstance(each, allowed) for each in leaves):
-        raise Untraceable("it returns something other than dense tensors")
+    allowed = tf.Tensor | tf.Variable | str | None
+    if not all(isinstance(each, allowed) or is_host_data(each) for each in leaves):
+        raise Untraceable(_NOT_TENSORS)
     marked = [_TENSOR if isinstance(each, tf.Tensor) else each for each in leaves]
     return [each for each in leaves if isinstance(each, tf.Tensor)], marked
 
@@ -31,6 +34,11 @@ def with_attached(results: Any) -> tuple[list[Any], attached.Links]:
         return tensors, attached.gather(tensors)
     except TypeError as error:
         raise Untraceable(f"a result carries `{error}`, which a trace would lose") from None
+
+
+def numbers_in(results: Any) -> list[Any]:
+    """The Python numbers and NumPy arrays among a call's results."""
+    return list(filter(is_host_data, tf.nest.flatten(results)))
 
 
 def containers_in(value: Any) -> list[Any]:
@@ -85,8 +93,16 @@ class Results:
         if outline_of(traced) != self._outline:
             raise Refusal("its results have another structure when it is traced")
         pairs = list(zip(tf.nest.flatten(traced), self._leaves, strict=True))
-        if any(x != y for x, y in pairs if isinstance(y, int | float | str)):
+        # For each leaf that Python computes anew in each call, its slot in the `HostProgram`.
+        self._hosted = {at: x.slot for at, (x, _) in enumerate(pairs) if type(x) is HostValue}
+        fixed = [pair for at, pair in enumerate(pairs) if at not in self._hosted]
+        if any(type(y) is np.ndarray for _, y in fixed):
+            raise Untraceable(_NOT_TENSORS)
+        if any(x != y for x, y in fixed if is_host_data(y) or type(y) is str):
             raise Refusal("it returns a number that depends on a size")
+        if self._hosted:
+            self._leaves = [None if at in self._hosted else x for at, x in enumerate(self._leaves)]
+            traced = tf.nest.pack_sequence_as(traced, self._leaves)
         tensors = [each for each, leaf in pairs if leaf is _TENSOR]
         attached.follow(tensors, self.links)
         known = [*placeholders, *self._held]
@@ -99,7 +115,9 @@ class Results:
         self._pack = packer(traced) if self._count == len(self._leaves) else None
         return known[self._first_computed :]
 
-    def packed(self, outputs: list[Any], arguments: Sequence[Any]) -> Any:
+    def packed(
+        self, outputs: list[Any], arguments: Sequence[Any], hosted: Sequence[Any] = ()
+    ) -> Any:
         if not self._are_all_computed:
             known = [*arguments, *self._held, *outputs]
             outputs = [known[at] for at in self._places]
@@ -110,4 +128,6 @@ class Results:
             return self._pack(outputs)
         given = iter(outputs)
         flat = [next(given) if leaf is _TENSOR else leaf for leaf in self._leaves]
+        for at, slot in self._hosted.items():
+            flat[at] = hosted[slot]
         return tf.nest.pack_sequence_as(self._structure, flat)

@@ -8,7 +8,8 @@ import math
 import os
 import random
 import re
-from collections.abc import Sequence
+import traceback
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from ...shared.store import digest
@@ -18,6 +19,7 @@ from ..compat import core, keras_parts
 from ..engines.contract import Offer, Refusal
 from ..events import brief, log
 from ..process.interrupts import contained, raise_if_interrupt
+from ..process.ownership import users_line
 from ..selection import policy
 from ..selection.audit import Audit, audit_of
 from ..selection.dispatch import Runner
@@ -30,13 +32,14 @@ from . import sharing
 from .call import Call, run_plainly
 from .exclusive import collector_paused, only_tracer
 from .gradients import Undifferentiable
+from .python.effects import Effects
 from .python.record import Reached, Record, values_of
 from .refusals import Refused, Untraceable
 from .trace import Trace
 from .tracing import new_recorder
 
 _FEW_SIZES = 3
-_ADDRESSES = re.compile(r"0x\w{6,}|\d{8,}")
+ADDRESSES = re.compile(r"0x\w{6,}|\d{8,}")
 
 
 class Observed(NamedTuple):
@@ -60,14 +63,15 @@ class _Traced:
         self.trace, self._shared = trace, shared
         self._idle_draws = range(sample.record.idle_draws if sample.record else 0)
         nested = sample.call.surroundings.nested
-        self._has_losses = None if nested else keras_parts.losses_probe(sample.call.owner)
+        layers = keras_parts.layers_of(sample.call.owner)
+        self._has_losses = None if nested else keras_parts.losses_probe(layers)
         self._passes_on = sample.surroundings != sample.call.surroundings and sample.surroundings
 
     def __call__(self, call: Call) -> tuple[Any] | None:
         if self._has_losses and self._has_losses():
             keras_parts.clear_losses(call.owner)
         try:
-            results = self.trace(call.tensors)
+            results = self.trace(call)
         except Undifferentiable:
             return None
         for _ in self._idle_draws:
@@ -106,7 +110,7 @@ class EagerTarget(Target):
 
     def identity(self, call: Call) -> Identity:
         """A model has no graph yet, so it goes by its class, its name and its weights' shapes."""
-        kind = _ADDRESSES.sub("", repr(call.kind))
+        kind = ADDRESSES.sub("", repr(call.kind))
         outline = repr((type(call.owner).__qualname__, self.name, kind))
         weights = repr(
             [tuple(x.shape) for x in call.variables or keras_parts.weights_of(call.owner)]
@@ -126,8 +130,14 @@ class EagerTarget(Target):
         layers = len(list(keras_parts.layers_of(call.owner)))
         return [policy.trace_of(layers, len(call.variables))]
 
+    def _effects(self, call: Call) -> Effects | None:
+        return None
+
+    def _run_sample(self, call: Call) -> Any:
+        return run_plainly(call.eager, holds_parts_back=True)
+
     def _observed(self, call: Call, before: dict[int, Any], record: Record | None) -> Observed:
-        results = run_plainly(call.eager, holds_parts_back=True)
+        results = self._run_sample(call)
         return Observed(call, (results,), before, call.keras.surroundings(), record)
 
     def sample(self, call: Call, offer: Offer, *, to_build: bool) -> Observed | None:
@@ -137,28 +147,33 @@ class EagerTarget(Target):
                 before = values_of(self._written)
             return self._observed(call, before, None)
         with only_tracer() as may_record:
-            recorder = None
+            recorder: Any = None
             with contained(self.name, "is not traced"):
-                recorder = new_recorder(Reached(), is_tracing=False) if may_record else None
-            if recorder is None:
+                recorder = may_record and new_recorder(Reached(), self._effects(call))
+            if not recorder:
                 return None
             with recorder.recording(call.owner, call.variables) as record:
-                results = run_plainly(call.eager, holds_parts_back=True)
+                results = self._run_sample(call)
         # A first call builds layers and sets attributes, which later calls leave alone.
         is_complete, self._has_run = self._has_run or not record.refusal, True
         surroundings = call.keras.surroundings()
         return Observed(call, (results,), record.values_before, surroundings, record, is_complete)
 
+    def _new_trace(self, sample: Observed, record: Record, sizes: Sizes) -> Trace:
+        return Trace(self.name, sample.call, sample.outputs[0], record, sizes)
+
     def _trace(self, sample: Observed, record: Record, sizes: Sizes) -> Trace:
         call, stream = sample.call, random.getstate()
         try:
             call.keras.pass_down(call.surroundings.training)
-            return Trace(self.name, call, sample.outputs[0], record, sizes)
+            return self._new_trace(sample, record, sizes)
         except Refusal:
             raise
         except Exception as error:
             raise_if_interrupt(error)
-            why = f"tracing it failed ({brief(error)})"
+            places = reversed(traceback.extract_tb(error.__traceback__))
+            line = users_line((each.filename, each.lineno or 0) for each in places)
+            why = f"tracing it failed{f' at {line}' if line else ''} ({brief(error)})"
         finally:
             call.keras.pass_down(sample.surroundings.training)
             if record.idle_draws:
@@ -180,10 +195,13 @@ class EagerTarget(Target):
         shared = sharing.traces[key] = sharing.Shared(trace, record.variables, named)
         return trace, shared
 
+    def _layers(self, call: Call, record: Record) -> Iterable[Any]:
+        return keras_parts.layers_of(call.owner)  # type: ignore[no-any-return]
+
     def _build(self, recipe: Recipe, sample: Observed) -> Runner:
         record, call = sample.record, sample.call
         assert record and recipe.sizes is not None
-        if any(map(keras_parts.losses_of_call, keras_parts.layers_of(call.owner))):
+        if any(map(keras_parts.losses_of_call, self._layers(call, record))):
             raise Untraceable("each call adds to model.losses")
         if record.refusal:
             raise Refused(record.refusal)
@@ -202,8 +220,16 @@ class EagerTarget(Target):
         if trace.doubts:
             reader = os.path.basename(min(trace.doubts))
             log.add("info", self.name, f"each new size is checked, as {reader} looks at sizes")
+        return self._runner(recipe, trace, sample, shared)
+
+    def _runner(self, recipe: Recipe, trace: Trace, sample: Observed, shared: Any) -> Runner:
+        assert sample.record
         executable = _Traced(trace, sample, shared)
-        return Runner(recipe, executable, [record.guards], is_proven=not trace.doubts)
+        return Runner(recipe, executable, [sample.record.guards], is_proven=not trace.doubts)
+
+    @staticmethod
+    def _trace_of(runner: Any) -> Trace:
+        return runner.executable.trace  # type: ignore[no-any-return]
 
     def build(self, offer: Offer, recipe: Recipe, sample: Observed) -> Runner:
         try:
@@ -213,12 +239,11 @@ class EagerTarget(Target):
             raise
 
     def verify(self, runner: Runner, sample: Observed) -> bool:
-        assert isinstance(runner.executable, _Traced)
         if not runner.holds(sample.call):
             return False
-        given = sample.call.tensors, sample.outputs[0], sample.before
+        given = sample.call, sample.outputs[0], sample.before
         try:
-            error = runner.executable.trace.error_against(*given, allowed_by(runtime.config)[0])
+            error = self._trace_of(runner).error_against(*given, allowed_by(runtime.config)[0])
         except Undifferentiable as error:
             raise Untraceable(str(error)) from None
         # For exact sizes, a trace is the very call that was observed.
@@ -228,8 +253,7 @@ class EagerTarget(Target):
 
     def audit(self, runner: Runner, call: Call) -> Audit | None:
         """The trace runs on TensorFlow's own kernels here, as its engine has audits of its own."""
-        assert isinstance(runner.executable, _Traced)
-        trace, before = runner.executable.trace, None
+        trace, before = self._trace_of(runner), None
         size = sum(x.dtype.size * (x.shape.num_elements() or 0) for x in trace.variables)
         with contained():
             if not trace.written or runtime.memory.has_room_for(2 * size):
@@ -242,7 +266,7 @@ class EagerTarget(Target):
             was_plain, here.plain = here.plain, not runtime.config.amp
             try:
                 precision = allowed_by(runtime.config)[0]
-                return trace.error_against(call.tensors, sample.outputs[0], before, precision)
+                return trace.error_against(call, sample.outputs[0], before, precision)
             finally:
                 here.plain = was_plain
 
@@ -258,8 +282,7 @@ class EagerTarget(Target):
 
     def may_repeat(self, runner: Runner, error: Exception) -> bool:
         """The eager call then raises the error in its own words."""
-        assert isinstance(runner.executable, _Traced)
-        return not runner.executable.trace.written
+        return self._trace_of(runner).has_changed_nothing(error)
 
     def announce(self, verdict: Verdict) -> None:
         _, outcome, why = verdict[:3]

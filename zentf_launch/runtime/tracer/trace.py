@@ -1,9 +1,10 @@
 """One trace of an eager call, which gives results of the same types, structure and attachments."""
 
+import contextlib
 import copy
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,51 +14,91 @@ from ..assumptions.precision import Precision
 from ..assumptions.sizes import Sizes, is_exact
 from ..compat import core
 from ..compat.tensors import tensor_of
+from ..engines.contract import Refusal
 from ..graph import eager_origin, effects
 from ..selection.verify import Snapshot, Wrong, compare_results, compare_updates
 from ..state import exact_results, runtime
 from .call import Call
 from .failures import keep_failures
-from .gradients import Differentiable
+from .gradients import Differentiable, Undifferentiable
+from .python.effects import Effects
 from .python.record import Record
 from .refusals import Refused, Unmodelled, Untraceable
-from .results import Results, containers_in, outline_of, with_attached
+from .results import Results, containers_in, numbers_in, outline_of, with_attached
 from .size_branches import SizeBranches
 from .tracing import recorded_trace
+
+# Any op can run out of memory, even among the writes.
+_OUT_OF_MEMORY = tf.errors.RESOURCE_EXHAUSTED
 
 
 def _as_tensors(arrays: Sequence[Any]) -> list[Any]:
     return [tensor_of(x) if type(x) is np.ndarray else x for x in arrays]
 
 
-def _as_eager_ops(outputs: list[Any]) -> None:
-    keep_failures(graph := core.default_graph(), outputs)
-    eager_origin.forbid_fusion(graph)
+def _as_compared(number: Any) -> Any:
+    """A Python float that came from a float32 tensor is no more exact than that."""
+    array = np.asarray(number)
+    return tensor_of(array.astype(np.float32) if type(number) is float else array)
+
+
+def _error_of_results(found: Any, wanted: Any, precision: Precision) -> float:
+    sides, forms = [], []
+    for results in (found, wanted):
+        (tensors, links), numbers = with_attached(results), numbers_in(results)
+        sides.append([*tensors, *map(_as_compared, numbers)])
+        forms.append((links, outline_of(results), *map(type, numbers)))
+    if forms[0] != forms[1]:
+        raise Wrong("it returns other types or masks")
+    return compare_results(sides[0], sides[1], precision)
+
+
+@contextlib.contextmanager
+def _tapes_resumed() -> Iterator[None]:
+    """Tapes are paused during a trace, and the call's own would be too."""
+    core.resume_tapes()
+    try:
+        yield
+    finally:
+        core.pause_tapes()
 
 
 class Trace:
     """`results` and `record` are those of `call`, run eagerly. None in `sizes` leaves one open."""
 
+    # What a step does besides computing, while that is traced. A layer does nothing more.
+    _effects: Effects | None = None
+    _is_atomic = False
+
     def __init__(self, name: str, call: Call, results: Any, record: Record, sizes: Sizes) -> None:
-        given = set(map(id, containers_in((call.args, *call.kwargs.values()))))
+        given = set(map(id, self._given_containers(call)))
         self._results = Results(results, call.tensors, record.reached.values.keys() | given)
+        if record.has_tape and call.is_taped:
+            raise Untraceable("it uses a tape while another is recording")
 
         def flat(*placeholders: Any) -> list[Any]:
             self._branches = SizeBranches(placeholders)
-            with self._branches.following(call.tensors):
-                return self._results.outputs_among(call.on(placeholders), placeholders)
+            tapes = _tapes_resumed() if record.has_tape else contextlib.nullcontext()
+            with self._branches.following(call.tensors), tapes:
+                return self._traced(call, placeholders)
+
+        def as_eager_ops(outputs: list[Any]) -> None:
+            graph = core.default_graph()
+            self._failures = keep_failures(graph, outputs, is_atomic=self._is_atomic)
+            eager_origin.forbid_fusion(graph)
 
         flat.__name__ = eager_origin.MARK + re.sub(r"\W", "_", name, flags=re.ASCII)
         pairs = zip(sizes, call.tensors, strict=True)
         specs = [tf.TensorSpec(shape, x.dtype) for shape, x in pairs]
         function, traced, readers = recorded_trace(
-            flat, specs, call.owner, record.reached, call.variables, _as_eager_ops
+            flat, specs, call.owner, record.reached, call.variables, as_eager_ops, self._effects
         )
         # Who looked at an open size. If anyone did, each new size is compared with an eager call.
         self.doubts = {
             *readers.libraries,
             *readers.users,
             *["an `if`"] * bool(self._branches.taken),
+            *["a loop's gradient"] * traced.differentiates_a_loop,
         }
         self.function = Differentiable(function)
         if op := effects.unrepeatable(effects.op_types([self.function.atomic])):
@@ -68,14 +109,30 @@ class Trace:
         inputs = enumerate(function.graph.inputs)
         self.written = [at for at, x in inputs if x.dtype == tf.resource and effects.access_to(x)]
         self.variables = list(function.graph.variables)
+        dtypes = {id(each.handle): each.dtype for each in self.variables}
+        early = set(map(id, self._failures.written_early))
+        # The variables that may be written before an op fails, each as a place and a dtype.
+        self._at_risk = [
+            (at, dtypes[id(self.captures[at - len(specs)])])
+            for at in self.written
+            if id(function.graph.inputs[at]) in early
+        ]
+        if record.gradients != traced.gradients:
+            raise Refusal("its gradients are of other kinds when it is traced")
         if runtime.config.trace_models != "all":
             self._vet(record, traced, readers.libraries if is_exact(sizes) else set())
+
+    def _given_containers(self, call: Any) -> list[Any]:
+        return containers_in((call.args, *call.kwargs.values()))
+
+    def _traced(self, call: Any, placeholders: Sequence[Any]) -> list[Any]:
+        return self._results.outputs_among(call.on(placeholders), placeholders)
 
     def _vet(self, eager: Record, traced: Record, readers_of_unknown_sizes: set[str]) -> None:
         if divergence := eager.steps.divergence(traced.steps):
             raise Refused(divergence, may_pass=False)
-        if eager.handler and self.written:
-            # Without writes, a call that fails is simply run again eagerly.
+        if eager.handler and self._failures.final:
+            # Any other call that fails is simply run again eagerly.
             what = "it may catch an op's error, after variables have been written"
             raise Refused(Unmodelled("syntax", what, eager.handler), may_pass=False)
         for reader in map(os.path.basename, sorted(readers_of_unknown_sizes)):
@@ -105,20 +162,48 @@ class Trace:
                 core.tell_watchers(variable)
         return _as_tensors(tensors) + self.captures
 
-    def __call__(self, tensors: Sequence[Any]) -> Any:
+    def _prepared(self, call: Any) -> tuple[list[Any], Callable[[list[Any]], Any]]:
+        """The graph's arguments for a call, and what makes the call's results of its outputs."""
+        return self._arguments(call.tensors), lambda x: self._results.packed(x, call.tensors)
+
+    def has_changed_nothing(self, error: Exception) -> bool:
+        """After a call that raised this."""
+        if not self.written or isinstance(error, Undifferentiable):
+            return True
+        if not isinstance(error, tf.errors.OpError) or error.error_code == _OUT_OF_MEMORY:
+            return False
+        return not any(name in error.message for name in self._failures.final)
+
+    def _run(self, args: list[Any]) -> list[Any]:
+        if not self._at_risk:
+            return self.function(args)
+        with core.record.stop_recording():
+            read = tf.raw_ops.ReadVariableOp
+            before = [(args[at], read(resource=args[at], dtype=x)) for at, x in self._at_risk]
+        try:
+            return self.function(args)
+        except tf.errors.OpError as error:
+            for handle, value in before if self.has_changed_nothing(error) else ():
+                tf.raw_ops.AssignVariableOp(resource=handle, value=value)
+            raise
+
+    def __call__(self, call: Any) -> Any:
         """Raises `Undifferentiable` before anything has run."""
-        return self._results.packed(self.function(self._arguments(tensors)), tensors)
+        return self._results.packed(self._run(self._arguments(call.tensors)), call.tensors)
+
+    def _comparable(self, results: Any) -> Any:
+        return results
 
     def error_against(
-        self, tensors: Sequence[Any], wanted: Any, before: Mapping[int, Any], precision: Precision
+        self, call: Any, wanted: Any, before: Mapping[int, Any], precision: Precision
     ) -> float | None:
         """An eager call, which gave `wanted` and found the values `before`, by each handle's id.
 
         None if the trace writes a variable whose earlier value is not known. Raises `Wrong`.
         """
-        if not self._branches.suit(tensors):
+        if not self._branches.suit(call.tensors):
             raise Wrong("it takes another branch at these sizes")
-        args = self._arguments(tensors)
+        args, packed = self._prepared(call)
         # Under a tape, this is the function that later calls will run.
         recording = self.function.recording(args)
         if not all(id(args[at]) in before for at in self.written):
@@ -129,11 +214,8 @@ class Trace:
             after, copies = snapshot.values(args, values), list(args)
             for at, value in values.items():
                 copies[at] = snapshot.variable(value)
-            found = self._results.packed((recording or self.function)(copies), tensors)
-            (ours, links), (theirs, wanted_links) = with_attached(found), with_attached(wanted)
-            if links != wanted_links or outline_of(wanted) != outline_of(found):
-                raise Wrong("it returns other types or masks")
-            error = compare_results(ours, theirs, precision)
+            found = packed((recording or self.function)(copies))
+            error = _error_of_results(self._comparable(found), self._comparable(wanted), precision)
             state = snapshot.values(copies, values)
             compare_updates([*values.values()], state, after, precision, lambda: [0.0] * len(after))
         return error

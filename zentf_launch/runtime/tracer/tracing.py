@@ -1,7 +1,7 @@
 """Runs some Python on placeholders, under the recorder, to get its graph."""
 
-import contextlib
 import functools
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -10,10 +10,15 @@ import tensorflow as tf
 from ...shared.patching import Patch, registry
 from ..compat import core
 from ..state import runtime
+from . import libraries
 from .open_sizes import Readers, readers_noted
+from .python import streams
+from .python.effects import Effects
+from .python.host_values import Hosts
 from .python.record import Reached, Record
 from .python.recorder import Recorder
 from .python.untraced import untraced
+from .python.users_code import is_in_a_body
 from .python.values import SCALARS
 from .refusals import Refused, Unmodelled
 
@@ -26,8 +31,11 @@ class Recorded(NamedTuple):
     readers: Readers
 
 
-def new_recorder(reached: Reached, *, is_tracing: bool) -> Recorder:
-    return Recorder(reached, is_tracing=is_tracing, waives=runtime.config.trace_models == "all")
+def new_recorder(
+    reached: Reached, effects: Effects | None, *, is_tracing: bool = False
+) -> Recorder:
+    waives = runtime.config.trace_models == "all"
+    return Recorder(reached, effects, is_tracing=is_tracing, waives=waives)
 
 
 def _eager_state_refused(recorder: Recorder) -> list[Patch]:
@@ -47,26 +55,22 @@ def _eager_state_refused(recorder: Recorder) -> list[Patch]:
     return [Patch(core.pywrap_tfe, x, functools.partial(refusing, at)) for x, at in entries]
 
 
-def _dense_as_one_matmul() -> contextlib.AbstractContextManager[None]:
-    """Keras 2's Dense makes 30 ops on a sequence, where one will do. Other graphs are unchanged."""
-    graph = tf.compat.v1.get_default_graph()
+def _stateless_draws(recorder: Recorder) -> list[Patch]:
+    """A step's random ops take their seeds from TensorFlow's eager stream, in each call."""
 
-    def shortened(tensordot: Callable[..., Any]) -> Callable[..., Any]:
-        def shorter(a: Any, b: Any, axes: Any, name: str | None = None) -> Any:
-            is_dense = (
-                tf.compat.v1.get_default_graph() is graph
-                and isinstance(a, tf.Tensor)
-                and isinstance(b, tf.Variable)
-                and b.shape.rank == 2
-                and type(axes) is list
-                and axes == [[(a.shape.rank or 0) - 1], [0]]
-                and a.shape.rank > 1
-            )
-            return tf.matmul(a, b) if is_dense else tensordot(a, b, axes, name)
+    def replacing(twin: str, draw: Callable[..., Any]) -> Callable[..., Any]:
+        def stateless(*args: Any, **kwargs: Any) -> Any:
+            effects = recorder.record.effects
+            if not (effects and effects.hosts and recorder.is_listening()) or is_in_a_body():
+                return draw(*args, **kwargs)
+            effects.draws += 1
+            given = inspect.signature(draw).bind(*args, **kwargs).arguments
+            return getattr(tf.raw_ops, twin)(**streams.stateless_arguments(effects.hosts, given))
 
-        return shorter
+        return stateless
 
-    return registry.during("tracing", [Patch(tf.compat.v2, "tensordot", shortened)])
+    twins = streams.STATELESS.items()
+    return [Patch(core.gen_random_ops, x, functools.partial(replacing, twin)) for x, twin in twins]
 
 
 def _is_inert(value: Any) -> bool:
@@ -94,18 +98,22 @@ def recorded_trace(
     reached: Reached,
     variables: Sequence[Any] = (),
     finish: Callable[[Any], None] = lambda outputs: None,
+    effects: Effects | None = None,
 ) -> Recorded:
     """`python` calls `owner`, and gives it `variables`. Hold the lock `tracing`.
 
     `finish` may edit the graph after that, and is not recorded.
     Raises `Refused` for what is not modelled, and whatever the Python itself raises.
     """
-    recorder = new_recorder(reached, is_tracing=True)
+    recorder = new_recorder(reached, effects, is_tracing=True)
 
     @tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
     @functools.wraps(python)
     def recorded(*placeholders: Any) -> Any:
-        with _dense_as_one_matmul():
+        if effects:
+            effects.hosts = Hosts(core.default_graph(), recorder.refuse)
+        adapted = [x for each in libraries.loaded() for x in each.while_tracing()]
+        with registry.during("adapters", adapted):
             outputs = python(*placeholders)
         recorder.stop_listening()
         finish(outputs)
@@ -114,9 +122,10 @@ def recorded_trace(
     adding_ops = Patch(
         core.graph_ops, core.ADD_OP, functools.partial(_unwatched_if_inert, recorder)
     )
+    patches = [*_eager_state_refused(recorder), adding_ops, *_stateless_draws(recorder)]
     with (
         readers_noted() as readers,
-        registry.during("recorded trace", [*_eager_state_refused(recorder), adding_ops]),
+        registry.during("recorded trace", patches),
         recorder.recording(owner, variables) as record,
     ):
         function = tf.function(recorded, autograph=False).get_concrete_function(*specs)

@@ -49,7 +49,7 @@ def patches(config: Config, package: Any) -> list[Patch]:
     require(core.record_backward, core.possible_gradients, core.resume_tapes, core.pause_tapes)
     require(core.tangents_of, core.is_watched, core.tell_tapes, core.tell_watchers)
     require(core.function_type_of)
-    keras = keras_parts.Keras(package)
+    keras = runtime.keras_packages[package.__name__] = keras_parts.Keras(package)
     layer, optimizer = (functools.partial(_tracing, keras, kind) for kind in ("layer", "optimizer"))
     metrics = dict.fromkeys(_with_subclasses(package.metrics.Metric))
     updating = (

@@ -11,7 +11,7 @@ from typing import Any
 
 from ...compat import keras_parts
 from ...process.ownership import is_library, package_of_module
-from . import keras2, keras3, numpy, standard, tensorflow, transformers
+from . import keras2, keras3, numpy, sonnet, standard, tensorflow, transformers
 from .contract import Adapter
 
 
@@ -21,12 +21,12 @@ def adapter_of(package: str | None) -> Adapter:
     if package in ("keras", "tf_keras"):
         return (keras2 if keras_parts.is_legacy(sys.modules[package]) else keras3).adapter(package)  # type: ignore[no-any-return]
     others = {"python": standard, "numpy": numpy, "tensorflow": tensorflow}
-    found = (others | {"transformers": transformers}).get(package or "")
+    found = (others | {"transformers": transformers, "sonnet": sonnet}).get(package or "")
     return found.ADAPTER if found else Adapter()
 
 
 def loaded() -> list[Adapter]:
-    packages = ("numpy", "tensorflow", "keras", "tf_keras", "transformers")
+    packages = ("numpy", "tensorflow", "keras", "tf_keras", "transformers", "sonnet")
     return [adapter_of("python"), *(adapter_of(each) for each in packages if each in sys.modules)]
 
 

@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping
 from types import FrameType
 from typing import Any, NamedTuple
 
+from ....shared.patching import Patch
+
 
 def words(text: str) -> frozenset[str]:
     return frozenset(text.split())
@@ -44,3 +46,5 @@ class Adapter(NamedTuple):
     counters: Mapping[str, Callable[[], Any]] = {}
     # By the name of a function, what to tell the recorder when that function is entered.
     watchers: Mapping[str, Callable[[Any, FrameType], Any]] = {}
+    # What is patched while the call runs on placeholders.
+    while_tracing: Callable[[], list[Patch]] = list

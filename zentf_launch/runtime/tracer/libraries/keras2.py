@@ -1,8 +1,12 @@
 """Keras 2, under that name or as tf-keras. Its settings are plain globals."""
 
+from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
+import tensorflow as tf
+
+from ....shared.patching import Patch
 from .contract import Adapter, keeps_books, under, words
 
 _BACKEND = """
@@ -21,6 +25,28 @@ def _names_an_object(recorder: Any, frame: FrameType) -> None:
     recorder.refuse("write", "it makes a layer, which Keras counts to name the next")
 
 
+def _dense_as_one_matmul() -> list[Patch]:
+    """Dense makes 30 ops on a sequence, where one will do. Other graphs are unchanged."""
+    graph = tf.compat.v1.get_default_graph()
+
+    def shortened(tensordot: Callable[..., Any]) -> Callable[..., Any]:
+        def shorter(a: Any, b: Any, axes: Any, name: str | None = None) -> Any:
+            is_dense = (
+                tf.compat.v1.get_default_graph() is graph
+                and isinstance(a, tf.Tensor)
+                and isinstance(b, tf.Variable)
+                and b.shape.rank == 2
+                and type(axes) is list
+                and axes == [[(a.shape.rank or 0) - 1], [0]]
+                and a.shape.rank > 1
+            )
+            return tf.matmul(a, b) if is_dense else tensordot(a, b, axes, name)
+
+        return shorter
+
+    return [Patch(tf.compat.v2, "tensordot", shortened)]
+
+
 def adapter(package: str) -> Adapter:
     return Adapter(
         entry_points=under(f"{package}.src.backend", _BACKEND)
@@ -30,7 +56,7 @@ def adapter(package: str) -> Adapter:
             backend_config.image_data_format constraints engine.base_layer engine.functional
             engine.sequential engine.training.Model.__call__ layers losses metrics
             mixed_precision.autocast_variable mixed_precision.policy.global_policy
-            optimizers.schedules regularizers utils.metrics_utils""",
+            optimizers regularizers utils.metrics_utils""",
         ),
         plain_classes=frozenset({package}),
         notes=words(
@@ -47,4 +73,5 @@ def adapter(package: str) -> Adapter:
             compile_utils.py:is_binary_or_sparse_categorical"""
         ),
         watchers={"unique_object_name": _names_an_object, "_clear_losses": keeps_books},
+        while_tracing=_dense_as_one_matmul,
     )

@@ -31,7 +31,7 @@ def adapter(package: str) -> Adapter:
             backend.common.dtypes backend.common.keras_tensor.is_keras_tensor backend.config.epsilon
             backend.config.floatx backend.config.image_data_format backend.config.backend
             constraints dtype_policies.dtype_policy.dtype_policy layers legacy.backend losses
-            metrics models.functional models.sequential ops optimizers.schedules random
+            metrics models.functional models.sequential ops optimizers random
             regularizers tree utils.numerical_utils""",
         ),
         plain_classes=frozenset({package}),

@@ -5,8 +5,13 @@ from typing import Any
 
 import tensorflow as tf
 
+from ...compat import core
+from ...graph import effects
+from ..loops import is_plain_recurrence
 from .contract import Adapter, under, words
 
+# Stands for the stream of eager random ops among a step's generators.
+EAGER_STREAM = object()
 _OPS = """
     array_ops array_ops_stack bincount_ops bitwise_ops check_ops clip_ops cond confusion_matrix
     control_flow_assert control_flow_case control_flow_switch_case ctc_ops custom_gradient
@@ -30,8 +35,41 @@ _FRAMEWORK = """
 
 
 def _seeds_an_op(recorder: Any, frame: FrameType) -> None:
-    """Every stateful random op asks for its seed, and a traced one would get another."""
-    recorder.refuse("random", "it draws from a stateful random stream")
+    """Every stateful random op asks for its seed. Given one, its kernel keeps a stream."""
+    step = recorder.record.effects
+    if not step or frame.f_locals["op_seed"] is not None:
+        recorder.refuse("random", "it draws from a stateful random stream")
+    elif not step.hosts:
+        step.draws += 1
+        step.generators[id(EAGER_STREAM)] = EAGER_STREAM
+
+
+def _makes_a_tape(recorder: Any, frame: FrameType) -> None:
+    recorder.record.has_tape = True
+
+
+def _kind_of(gradient: Any) -> str:
+    return "dense" if isinstance(gradient, tf.Tensor) else type(gradient).__name__
+
+
+def _takes_gradients(recorder: Any, frame: FrameType) -> Any:
+    """A traced branch or loop gives zeros where eager ops give None, which an optimizer skips."""
+    graph, record = core.default_graph(), recorder.record
+    before = graph.get_operations() if graph.building_function else []
+
+    def on_return(frame: FrameType, event: str, gradients: Any) -> Any:
+        if event == "return" and gradients is not None and recorder.is_listening():
+            record.gradients.append(list(map(_kind_of, gradients)))
+            new = graph.get_operations()[len(before) :] if before else ()
+            types = {each for op in new for each in effects.types_within(op)}
+            record.differentiates_a_loop |= bool(types & effects.LOOPS)
+            loops = (op for op in before if op.type in effects.LOOPS and types & effects.LOOPS)
+            if types & effects.BRANCHES or not all(map(is_plain_recurrence, loops)):
+                recorder.refuse("state", "a gradient would pass through a branch or a loop")
+        return on_return
+
+    frame.f_trace_lines = False
+    return on_return
 
 
 ADAPTER = Adapter(
@@ -41,7 +79,8 @@ ADAPTER = Adapter(
     | under("tensorflow.python.framework", _FRAMEWORK)
     | under(
         "tensorflow.python",
-        "util.nest ops.variables.Variable.get_shape module.module.method_with_name_scope",
+        "util.nest ops.variables.Variable.get_shape module.module.method_with_name_scope"
+        " eager.backprop.GradientTape",
     ),
     plain_classes=words(
         """tensorflow.python.module.module.Module tensorflow.python.trackable.base.Trackable
@@ -62,5 +101,9 @@ ADAPTER = Adapter(
         ("tensorflow.python.framework.ops", "_numpy_style_slicing"),
         ("tensorflow.python.ops.stateful_random_ops", "global_generator"),
     ),
-    watchers={"get_seed": _seeds_an_op},
+    watchers={
+        "get_seed": _seeds_an_op,
+        "push_new_tape": _makes_a_tape,
+        "imperative_grad": _takes_gradients,
+    },
 )

@@ -57,14 +57,30 @@ class Callees:
         self._exchanged: dict[types.FunctionType, types.CodeType | None] = {}
         # The outside cells of the user's functions, by name.
         self.cells = collections.defaultdict[str, list[types.CellType]](list)
+        # The cells that a name may mean in some instrumented code, by the ids of both.
+        self._meanings = collections.defaultdict[tuple[int, str], dict[int, types.CellType]](dict)
         self._read_in_full: set[tuple[int, bool]] = set()
 
     def made(self, function: types.FunctionType) -> None:
         """A function that the call has made is instrumented already."""
         self._exchanged[function] = None
+        self._note_cells(function)
+
+    def _note_cells(self, function: types.FunctionType) -> None:
+        code = function.__code__
+        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+            for each in (sharing := [code]):
+                self._meanings[id(each), name][id(cell)] = cell
+                sharing += (x for x in each.co_consts if name in getattr(x, "co_freevars", ()))
+
+    def cells_in(self, code: types.CodeType, name: str) -> list[types.CellType]:
+        return list(self._meanings.get((id(code), name), {}).values())
+
+    def is_outside(self, name: str, cell: types.CellType) -> bool:
+        return any(each is cell for each in self.cells.get(name, ()))
 
     def restore(self) -> None:
-        self._reached.functions = [function for function, code in self._exchanged.items() if code]
+        self._reached.functions.update(x for x, code in self._exchanged.items() if code)
         while self._exchanged:
             function, code = self._exchanged.popitem()
             if code and instrumented.is_instrumented(function.__code__):
@@ -85,12 +101,13 @@ class Callees:
         for name, cell in cells:
             self.cells[name].append(cell)
         self._outside.adopt(function, source)
-        self._outside.read(source.attribute("__code__"), getattr, function, "__code__")
+        self._outside.read(source.attribute("__code__"), instrumented.own_code, function)
         for name in ("__defaults__", "__kwdefaults__"):
             if defaults := self._outside.read(source.attribute(name), getattr, function, name):
                 self._outside.contents(defaults)
-        if twin := instrumented.twin_of(code):
+        if twin := instrumented.twin_of(instrumented.plain_code(code)):
             self._exchanged[function], function.__code__ = code, twin
+            self._note_cells(function)
 
     def _prepare_wrapped(self, cell: types.CellType, source: Source) -> None:
         try:

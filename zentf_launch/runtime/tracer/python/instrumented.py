@@ -8,6 +8,7 @@ import __future__
 
 import ast
 import collections
+import contextlib
 import copy
 import functools
 import linecache
@@ -25,6 +26,22 @@ from .syntax import PLACEHOLDER, Instrumenter
 _FUTURE_FLAGS = __future__.annotations.compiler_flag
 # The plain code of each instrumented one, by the id of the latter. The pair keeps that id in use.
 _plain: dict[int, tuple[CodeType, CodeType]] = {}
+# The same for each stub, which passes a function's calls to the runtime.
+_stubs: dict[int, tuple[CodeType, CodeType]] = {}
+
+
+def note_stub(stub: CodeType, code: CodeType) -> None:
+    _stubs[id(stub)] = stub, code
+
+
+def plain_code(code: CodeType) -> CodeType:
+    """The program's own code, for which this may stand."""
+    pair = _plain.get(id(code)) or _stubs.get(id(code))
+    return pair[1] if pair else code
+
+
+def own_code(function: FunctionType) -> CodeType:
+    return plain_code(function.__code__)
 
 
 def is_instrumented(code: CodeType) -> bool:
@@ -35,6 +52,26 @@ def restore(function: FunctionType) -> None:
     """A function that instrumented code has made gets the code that it would have had."""
     if pair := _plain.get(id(function.__code__)):
         function.__code__ = pair[1]
+
+
+class _Variable:
+    """A name that is declared `global` or `nonlocal`. `reader` is a lambda that gives its value."""
+
+    def __init__(self, reader: Any, name: str) -> None:
+        self._reader, self._name, self._cells = reader, name, reader.__closure__
+
+    @property
+    def value(self) -> Any:
+        with contextlib.suppress(TypeError, ValueError):
+            return self._cells[0].cell_contents
+        return self._reader()
+
+    @value.setter
+    def value(self, new: Any) -> None:
+        if self._cells:
+            self._cells[0].cell_contents = new
+        else:
+            self._reader.__globals__[self._name] = new
 
 
 class Listener:
@@ -48,6 +85,9 @@ class Listener:
 
     def unmodelled(self, syntax: str) -> None:
         pass
+
+    def variable(self, reader: Any, name: str) -> Any:
+        return _Variable(reader, name)
 
     def made(self, value: Any) -> Any:
         if type(value) is FunctionType:

@@ -44,9 +44,9 @@ def _slot_of(slot: Any, holder: Any) -> Any:
         return ABSENT
 
 
-def _is_plain_key(key: Any) -> bool:
+def is_plain_key(key: Any) -> bool:
     """Whether it can be kept for a guard, and hashed without running the user's code."""
-    return type(key) in SCALARS or (type(key) is tuple and all(map(_is_plain_key, key)))
+    return type(key) in SCALARS or (type(key) is tuple and all(map(is_plain_key, key)))
 
 
 def _is_plain_slice(key: Any) -> bool:
@@ -177,6 +177,12 @@ class Outside:
         self.adopt(value := self._guards.read(source, probe, *arguments), source)
         return value
 
+    def read_variable(self, name: str, storage: Any) -> Any:
+        """Of a cell, or of a module's globals."""
+        if type(storage) is types.CellType:
+            return self.read(Source(name), values.contents_of, storage)
+        return self.read(Source(name), dict.get, storage, name, ABSENT)
+
     def _of_class(self, classes: tuple[type, ...], name: str) -> Any:
         self._guards.names.add(name)
         member = lookup_in_class(classes, name)
@@ -255,7 +261,7 @@ class Outside:
                 return False
             return True
         plain = self._plain(holder)
-        if issubclass(type(plain), dict) and _is_plain_key(key):
+        if issubclass(type(plain), dict) and is_plain_key(key):
             value = self.read(source.item(key), dict.get, plain, key, ABSENT)
             return value is not ABSENT or not hasattr(plain, "__missing__")
         if hasattr(plain, "index") and type(key) is int and -len(plain) <= key < len(plain):
@@ -266,7 +272,7 @@ class Outside:
     def membership(self, holder: Any, key: Any) -> bool:
         """Guards `key in holder`. False if the whole holder must count as read."""
         source, plain = self.source_of(holder), self._plain(holder)
-        if not (source and issubclass(type(plain), dict | set | frozenset) and _is_plain_key(key)):
+        if not (source and issubclass(type(plain), dict | set | frozenset) and is_plain_key(key)):
             return False
         self._guards.read(source.item(key), operator.contains, plain, key)
         return True

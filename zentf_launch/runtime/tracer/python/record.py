@@ -9,13 +9,15 @@ import tensorflow as tf
 
 from ...compat import core
 from ..refusals import Unmodelled
+from .effects import Effects
 from .guards import Guards
+from .host_values import HostValue
 from .sources import Source
 from .values import SCALARS
 
 # The id of some instrumented code, and the offset of an instruction in it.
 Site = tuple[int, int]
-_TENSOR, _ARRAY, _OTHER = ("tensor",), ("array",), ("other",)
+_TENSOR, _ARRAY, _LATE, _OTHER = ("tensor",), ("array",), ("late",), ("other",)
 _NUMBERS = (bool, int, float)
 # A variable whose value is kept for a comparison is copied at its next write.
 _LARGEST_COMPARED = 1 << 20
@@ -36,6 +38,8 @@ def values_of(variables: Iterable[Any], most_elements: float = _LARGEST_COMPARED
 
 def _summary(value: Any) -> tuple[Any, ...]:
     """What Python can learn from a result without running an op."""
+    if type(value) is HostValue:
+        return _LATE if value.is_late else _summary(value.example)
     if (kind := type(value)) in SCALARS or issubclass(kind, np.generic):
         return kind, repr(value)
     if issubclass(kind, tf.Tensor | tf.Variable):
@@ -65,7 +69,8 @@ class Steps:
             if _TENSOR in found and eager:
                 # A size that is left open is a tensor, and so is whatever is computed from it.
                 eager = {x if x in found or x[0] not in _NUMBERS else _TENSOR for x in eager}
-            if eager != found:
+            # What comes out of the graph is compared when the trace is verified.
+            if eager != found and not (eager and _LATE in found):
                 return Unmodelled("divergence", "it goes another way when traced", place_of(*place))
         return None
 
@@ -79,7 +84,7 @@ class Reached:
         self.values: dict[int, tuple[Source, Any]] = {}
         # What a recording must watch and instrument: classes, and the user's functions.
         self.classes: set[type] = set()
-        self.functions: list[FunctionType] = []
+        self.functions: set[FunctionType] = set()
         # The ids of code that the standard library wrote for the user's classes.
         self.generated: set[int] = set()
         # The reads of attributes that are guarded in full, each as its holder's id and a name.
@@ -91,7 +96,9 @@ class Reached:
 class Record:
     """The outcome of one recording."""
 
-    def __init__(self, reached: Reached) -> None:
+    def __init__(self, reached: Reached, effects: Effects | None) -> None:
+        # Only a step has effects.
+        self.effects = effects
         self.reached, self.guards, self.steps = reached, reached.guards, Steps()
         # The first thing that the call did and that is not modelled.
         self.refusal: Unmodelled | None = None
@@ -102,5 +109,8 @@ class Record:
         # Whether any of the user's Python ran, and where that might catch an op's error.
         self.has_users_code = False
         self.handler: str | None = None
+        # Whether it made a tape, and for each gradient that it took, the kinds of the results.
+        self.has_tape = self.differentiates_a_loop = False
+        self.gradients: list[list[str]] = []
         # How many numbers a library drew from Python's stream and did not use.
         self.idle_draws = 0

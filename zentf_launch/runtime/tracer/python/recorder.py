@@ -27,10 +27,12 @@ from ..exclusive import collector_paused
 from ..refusals import Kind, Unmodelled
 from . import values
 from .callees import Callees
+from .effects import Effects
 from .instrumented import Listener, is_instrumented, listening
 from .outside import Outside
 from .record import Reached, Record, place_of, values_of
 from .sources import ARGUMENTS, OWNER, Source
+from .step_code import StepCode
 from .untraced import untraced
 from .users_code import UsersCode
 from .values import ABSENT
@@ -45,20 +47,28 @@ class _Abandoned(BaseException):
 class Recorder:
     """Fills one `Record`. With `waives`, the user has promised that the call only computes."""
 
-    def __init__(self, reached: Reached, *, is_tracing: bool, waives: bool) -> None:
-        self.record, self._guards = Record(reached), reached.guards
+    def __init__(
+        self, reached: Reached, effects: Effects | None, *, is_tracing: bool, waives: bool
+    ) -> None:
+        self.record, self._guards = Record(reached, effects), reached.guards
         self._is_tracing, self._waives, self._is_on = is_tracing, waives, False
         self.outside = Outside(reached, self)
         self.callees = Callees(self.outside, reached, self.refuse)
         adapters = libraries.loaded()
         self.notes = {name for each in adapters for name in each.notes}
+        # A step runs eagerly while any layer has losses, so it may ask for them.
+        self._keepers_of_notes = "__call__", "update_state", *["losses"] * bool(effects)
         self._watchers = {name: x for each in adapters for name, x in each.watchers.items()}
         self._counters = {what: x for each in adapters for what, x in each.counters.items()}
         self._settings = [place for each in adapters for place in each.settings]
         # For the id of each code that was entered: that code, and what to do when it is.
         self._entered: dict[int, tuple[CodeType, Callable[[FrameType], Any] | None]] = {}
         self._library_code: list[tuple[CodeType, dict[str, Any]]] = []
-        self._listener, self._pause = UsersCode(self), contextlib.ExitStack()
+        self._listener = StepCode(self, effects) if effects else UsersCode(self)
+        # What is undone once the call is over or refused.
+        self.at_end = contextlib.ExitStack()
+        # What the adapters' counters stood at, before the call or after its last modelled draw.
+        self._counted: dict[str, Any] = {}
         self._root: FrameType | None = None
 
     def is_listening(self) -> bool:
@@ -81,8 +91,8 @@ class Recorder:
         was_on, self._is_on, listening.recorder = self._is_on, False, _PLAIN
         if self._is_tracing and was_on:
             raise _Abandoned
-        # The rest of an eager call may do anything, so it finds the collector as it was.
-        self._pause.close()
+        # The rest of an eager call may do anything and take long, so it finds all as it was.
+        self.at_end.close()
 
     def fail(self, error: Exception) -> None:
         raise_if_interrupt(error)
@@ -120,6 +130,24 @@ class Recorder:
             self._is_on, listening.recorder = True, self._listener
         return self._until_return
 
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """For what a trace will do again, in the same way, in each of its calls."""
+        self._is_on, listening.recorder = False, _PLAIN
+        try:
+            yield
+        finally:
+            if not self.record.refusal:
+                self._is_on, listening.recorder = True, self._listener
+
+    @contextlib.contextmanager
+    def drawing(self) -> Iterator[None]:
+        """Around a random draw that is modelled."""
+        self._check_counters()
+        with self.paused():
+            yield
+        self._counted = {what: count() for what, count in self._counters.items()}
+
     def _runs_unseen(self, frame: FrameType) -> Any:
         # A signal handler is no part of the call.
         if is_in_a_handler(frame, self._root):
@@ -143,7 +171,7 @@ class Recorder:
         for frame in frames(until=self._root):
             if is_instrumented(frame.f_code):
                 return False
-            if frame.f_code.co_name in ("__call__", "update_state"):
+            if frame.f_code.co_name in self._keepers_of_notes:
                 break
         return True
 
@@ -188,9 +216,14 @@ class Recorder:
                         if package_of_module(value.__name__) in (*MODELLING, "tensorflow"):
                             pending.append(vars(value))
 
-    def _check_writes(self, owner: Any, counted: dict[str, Any]) -> None:
+    def _check_writes(self, owner: Any) -> None:
         """Finds what a library has changed, which shows only afterwards."""
+        effects = self.record.effects or Effects({})
+        if written := effects.unseen_read(self._guards):
+            return self.refuse("write", f"it changes `{written}`, and reads it too")
         for source, attributes, name, before in self.outside.changed_attributes():
+            if (id(attributes), name) in effects.writes:
+                continue
             if not self._is_tracing:
                 return self.refuse("write", f"each call changes `{source}`")
             # A library keeps notes of its own on a graph, but a placeholder must not stay behind.
@@ -199,56 +232,66 @@ class Recorder:
                 self.refuse("write", f"each call changes `{source}`")
         if changed := self._guards.first_change(owner):
             return self.refuse("write", f"each call changes `{changed}`")
-        for what, before in counted.items():
+        self._check_counters()
+
+    def _check_counters(self) -> None:
+        for what, before in self._counted.items():
             count = self._counters[what]
             if count == random.getstate and self.record.idle_draws:
                 before = _after_draws(before, self.record.idle_draws)
             if count() != before:
                 self.refuse("random", what)
 
-    def _start(self, owner: Any, variables: Sequence[Any]) -> dict[str, Any]:
-        """Returns what the adapters' counters stand at."""
+    def _start(self, owner: Any, variables: Sequence[Any]) -> None:
         try:
             self.outside.watch_again()
-            for function in self.record.reached.functions:
+            for function in list(self.record.reached.functions):
                 self.callees.prepare(function)
-            self.outside.adopt(owner, OWNER, is_owner=True)
+            if self.record.effects:
+                self.callees.prepare(owner)
+            else:
+                self.outside.adopt(owner, OWNER, is_owner=True)
+                if not values.has_watched_attributes(owner):
+                    self.refuse("state", "its class keeps state that cannot be seen")
             for at, variable in enumerate(variables):
                 self.outside.adopt(variable, ARGUMENTS.item(at))
-            if not values.has_watched_attributes(owner):
-                self.refuse("state", "its class keeps state that cannot be seen")
-            return {what: count() for what, count in self._counters.items()}
+            self._counted = {what: count() for what, count in self._counters.items()}
         except Exception as error:
             self.fail(error)
-            return {}
 
     def stop_listening(self) -> None:
         """Once the call has returned."""
-        sys.settrace(None)
+        if sys.gettrace() == self._on_entry:
+            sys.settrace(None)
         self._is_on, listening.recorder, self._root = False, _PLAIN, None
+
+    def _unwatch(self) -> None:
+        self.stop_listening()
+        self.outside.unhook()
+        self.callees.restore()
 
     @contextlib.contextmanager
     def recording(self, owner: Any, variables: Sequence[Any] = ()) -> Iterator[Record]:
         """Around one call of `owner` that is given these variables. Hold the lock `tracing`."""
-        self._root, outside = sys._getframe(2), self.outside
-        with self._pause:
-            try:
-                self._pause.enter_context(collector_paused())
-                counted = self._start(owner, variables)
-                if not self.record.refusal:
-                    self._is_on, listening.recorder = True, self._listener
-                    sys.settrace(self._on_entry)
-                yield self.record
-            except _Abandoned:
-                pass
-            finally:
-                self.stop_listening()
-                outside.unhook()
-                self.callees.restore()
+        self._root = sys._getframe(2)
+        try:
+            self.at_end.enter_context(collector_paused())
+            self.at_end.callback(self._unwatch)
+            self._start(owner, variables)
+            if not self.record.refusal:
+                self._is_on, listening.recorder = True, self._listener
+                sys.settrace(self._on_entry)
+            yield self.record
+        except _Abandoned:
+            pass
+        finally:
+            # A note that was being taken at a refusal may have gone on to watch more.
+            self._unwatch()
+            self.at_end.close()
         if not self.record.refusal:
             try:
                 self._guard_library_globals()
-                self._check_writes(owner, counted)
+                self._check_writes(owner)
             except Exception as error:
                 self.fail(error)
         # These parts refer back to the recorder. Such a cycle would keep all that the call read

@@ -8,6 +8,8 @@ are those of `Listener`. Syntax that is not listed here makes the function repor
 """
 
 import ast
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 # Stands for the recorder in the tree. It is replaced among the compiled code's constants.
@@ -15,7 +17,7 @@ PLACEHOLDER = "<the recorder of zentf-launch>"
 # These nodes do nothing by themselves that the recorder must hear of.
 _PASSIVE = (
     *(ast.Module, ast.Pass, ast.Break, ast.Continue, ast.Raise, ast.Delete),
-    *(ast.Constant, ast.Tuple, ast.Slice, ast.NamedExpr, ast.arguments, ast.expr_context),
+    *(ast.Constant, ast.Tuple, ast.Slice, ast.arguments, ast.expr_context),
     *(ast.operator, ast.boolop, ast.unaryop, ast.cmpop),
 )
 
@@ -50,6 +52,8 @@ class Instrumenter(ast.NodeTransformer):
 
     def __init__(self) -> None:
         self._class_name = ""
+        # The names that the function which is being rewritten declares `global` or `nonlocal`.
+        self._declared: set[str] = set()
 
     def generic_visit(self, node: Any) -> Any:
         if isinstance(node, _PASSIVE):
@@ -93,8 +97,22 @@ class Instrumenter(ast.NodeTransformer):
         return node
 
     def visit_Name(self, node: ast.Name) -> Any:
-        is_read = isinstance(node.ctx, ast.Load)
-        return _tell("name", node, node, self._mangled(node.id)) if is_read else node
+        name = self._mangled(node.id)
+        if isinstance(node.ctx, ast.Store) and node.id in self._declared:
+            reader: Any = ast.parse(f"lambda: {node.id}", mode="eval").body
+            holder = _tell("variable", node, reader, name)
+            return ast.copy_location(ast.Attribute(holder, "value", ast.Store()), node)
+        return _tell("name", node, node, name) if isinstance(node.ctx, ast.Load) else node
+
+    def visit_NamedExpr(self, node: ast.NamedExpr) -> Any:
+        node.value = self.visit(node.value)
+        return node
+
+    @contextlib.contextmanager
+    def _new_scope(self) -> Iterator[None]:
+        outer, self._declared = self._declared, set()
+        yield
+        self._declared = outer
 
     def _mangled(self, name: str) -> str:
         is_private = name.startswith("__") and not name.endswith("__") and self._class_name
@@ -182,7 +200,9 @@ class Instrumenter(ast.NodeTransformer):
 
     def visit_ListComp(self, node: Any) -> Any:
         for loop in node.generators:
-            loop.iter, loop.target = self._iterated(loop.iter, loop.target), self.visit(loop.target)
+            loop.iter = self._iterated(loop.iter, loop.target)
+            with self._new_scope():
+                loop.target = self.visit(loop.target)
             loop.ifs = [self._branch(each) for each in loop.ifs]
         if isinstance(node, ast.DictComp):
             node.key, node.value = self._used(node.key), self.visit(node.value)
@@ -215,12 +235,14 @@ class Instrumenter(ast.NodeTransformer):
         made.lineno = made.end_lineno = node.lineno
         made.col_offset = made.end_col_offset = node.col_offset
         node.decorator_list = [*map(self._used, node.decorator_list), made]
-        node.body = self._all(node.body)
+        with self._new_scope():
+            node.body = self._all(node.body)
         return node
 
     def visit_ClassDef(self, node: ast.ClassDef) -> Any:
         outer, self._class_name = self._class_name, node.name.lstrip("_")
-        node.body, self._class_name = self._all(node.body), outer
+        with self._new_scope():
+            node.body, self._class_name = self._all(node.body), outer
         return [_statement("unmodelled", node, "class"), node]
 
     def visit_Return(self, node: ast.Return) -> Any:
@@ -243,12 +265,13 @@ class Instrumenter(ast.NodeTransformer):
 
     def visit_AugAssign(self, node: ast.AugAssign) -> Any:
         node.value = self._used(node.value)
-        if isinstance(node.target, ast.Name):
-            return [_statement("updated", node, self.visit(_copy(node.target))), node]
-        node.target = self.visit(node.target)
+        target, node.target = node.target, self.visit(node.target)
+        if isinstance(target, ast.Name):
+            return [_statement("updated", node, self.visit(_copy(target))), node]
         return node
 
     def visit_Global(self, node: ast.Global | ast.Nonlocal) -> Any:
+        self._declared.update(node.names)
         return [node, _statement("declared", node, tuple(map(self._mangled, node.names)))]
 
     visit_Nonlocal = visit_Global

@@ -8,7 +8,7 @@ import sys
 import types
 from collections.abc import Callable
 from types import CodeType, FrameType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -37,28 +37,33 @@ def _names_in(code: CodeType, *operations: str) -> frozenset[str]:
     return frozenset(x.argval for x in dis.get_instructions(code) if x.opname in operations)
 
 
-def _contents_of(cell: types.CellType) -> Any:
-    try:
-        return cell.cell_contents
-    except ValueError:
-        return ABSENT
+def is_global(code: CodeType, name: str) -> bool:
+    return name in code.co_names and name in _names_in(code, "LOAD_GLOBAL")
 
 
-def _is_a_body(graph: Any) -> bool:
+def is_in_a_body() -> bool:
     """A traced loop or branch runs its Python once, however often it is taken."""
+    graph = core.default_graph()
     return bool(graph.building_function and graph.outer_graph.building_function)
 
 
-def _listens(note: Callable[..., None]) -> Any:
-    """Makes a listener's method from one that only takes notes. A fault there is a refusal.
+class Instead(NamedTuple):
+    """What instrumented code gets in place of the listener's usual answer."""
+
+    value: Any
+
+
+def listens(note: Callable[..., Instead | None]) -> Any:
+    """Makes a listener's method from one that takes notes. A fault there is a refusal.
 
     The note is given the instrumented frame as well.
     """
     carry_on = getattr(Listener, note.__name__)
 
+    @functools.wraps(note)
     def listen(self: "UsersCode", /, *args: Any, **kwargs: Any) -> Any:
-        self.take_note(note, sys._getframe(1), args, kwargs)
-        return carry_on(self, *args, **kwargs)
+        found = self.take_note(note, sys._getframe(1), args, kwargs)
+        return found.value if found else carry_on(self, *args, **kwargs)
 
     return listen
 
@@ -77,25 +82,24 @@ class UsersCode(Listener):
         self._made: dict[int, tuple[Any, Any]] = {}
 
     def take_note(
-        self, note: Callable[..., None], frame: FrameType, args: Any, kwargs: Any
-    ) -> None:
+        self, note: Callable[..., Instead | None], frame: FrameType, args: Any, kwargs: Any
+    ) -> Instead | None:
         try:
             if self._recorder.is_listening():
-                note(self, frame, *args, **kwargs)
+                return note(self, frame, *args, **kwargs)
         except Exception as error:
             self._recorder.fail(error)
+        return None
 
-    @_listens
+    @listens
     def name(self, frame: FrameType, value: Any, name: str) -> None:
-        code, read = frame.f_code, self._outside.read
+        code, read = frame.f_code, self._outside.read_variable
         if name in code.co_freevars:
             for cell in self._callees.cells.get(name, ()):
-                if _contents_of(cell) is value:
-                    read(Source(name), _contents_of, cell)
-        elif name in code.co_names and name in _names_in(code, "LOAD_GLOBAL"):
-            found = read(Source(name), dict.get, frame.f_globals, name, ABSENT)
-            if found is ABSENT:
-                read(Source(name), dict.get, vars(builtins), name, ABSENT)
+                if values.contents_of(cell) is value:
+                    read(name, cell)
+        elif is_global(code, name) and read(name, frame.f_globals) is ABSENT:
+            read(name, vars(builtins))
 
     def _reads_attribute(self, frame: FrameType, holder: Any, name: str) -> None:
         sort, source = sort_of(holder), self._outside.source_of(holder)
@@ -137,11 +141,11 @@ class UsersCode(Listener):
             return name == "__name__" or name in own or not hasattr(holder, name)
         return True
 
-    @_listens
+    @listens
     def attribute(self, frame: FrameType, holder: Any, name: str) -> None:
         self._reads_attribute(frame, holder, name)
 
-    @_listens
+    @listens
     def item(self, frame: FrameType, holder: Any, key: Any) -> None:
         self._callees.use(key)
         if issubclass(type(holder), collections.defaultdict) and not dict.__contains__(holder, key):
@@ -149,13 +153,13 @@ class UsersCode(Listener):
         if not self._outside.item(holder, key):
             self._callees.use(holder)
 
-    @_listens
+    @listens
     def contains(self, frame: FrameType, key: Any, holder: Any) -> None:
         self._callees.use(key)
         if not self._outside.membership(holder, key):
             self._callees.use(holder)
 
-    @_listens
+    @listens
     def identical(self, frame: FrameType, left: Any, right: Any) -> None:
         """A later call's argument might be the very object that this one is compared with."""
         is_given = [self._outside.source_of(each) is None for each in (left, right)]
@@ -164,31 +168,31 @@ class UsersCode(Listener):
         if (are_tensors and is_given[0] != is_given[1]) or (are_containers and any(is_given)):
             self._refuse("divergence", "it asks whether an argument is a certain object")
 
-    @_listens
+    @listens
     def used(self, frame: FrameType, value: Any) -> None:
         self._callees.use(value)
 
-    @_listens
+    @listens
     def iterated(self, frame: FrameType, value: Any) -> None:
         if sort_of(value) is Sort.CONTAINER and not values.has_watched_attributes(value):
             self._outside.contents(value)
         else:
             self._callees.use(value)
 
-    @_listens
+    @listens
     def tested(self, frame: FrameType, value: Any) -> None:
         sort = sort_of(value)
         is_always_true = sort in (Sort.FUNCTION, Sort.WRAPPER, Sort.CLASS, Sort.MODULE)
         if not (is_always_true or (sort is Sort.CONTAINER and self._outside.length(value))):
             self._callees.use(value)
 
-    @_listens
+    @listens
     def entered(self, frame: FrameType, manager: Any) -> None:
         self._callees.use(manager)
         if values.is_users(type(manager)):
             self._record.handler = place_of(frame.f_code, frame.f_lineno)
 
-    @_listens
+    @listens
     def tried(self, frame: FrameType) -> None:
         self._record.handler = place_of(frame.f_code, frame.f_lineno)
 
@@ -205,7 +209,7 @@ class UsersCode(Listener):
             return self._outside.item(callee.__self__, args[0]) and type(args[0]) in SCALARS
         return False
 
-    @_listens
+    @listens
     def call(self, frame: FrameType, callee: Any, /, *args: Any, **kwargs: Any) -> None:
         if not kwargs and self._reads_only_a_part(frame, callee, args):
             return
@@ -219,7 +223,7 @@ class UsersCode(Listener):
         else:
             self._callees.use_all([*args, *kwargs.values()], by_library=False)
 
-    @_listens
+    @listens
     def returned(self, frame: FrameType, value: Any) -> None:
         """Unless instrumented code takes the value, it may be read in full."""
         caller: Any = frame.f_back
@@ -228,7 +232,7 @@ class UsersCode(Listener):
         if (id(caller.f_code), caller.f_lineno, id(frame.f_code)) not in self._direct_calls:
             self._callees.use(value)
 
-    @_listens
+    @listens
     def result(self, frame: FrameType, value: Any) -> None:
         self.announced = None
         self._record.steps.add(frame, value)
@@ -246,7 +250,7 @@ class UsersCode(Listener):
         if sort is Sort.ARRAY and holder.base is not None:
             self._refuse("write", "it changes a view of an array")
         is_of_this_body = self._made.get(id(holder), (None, None))[1] is graph
-        if sort in _MUTABLE and _is_a_body(graph) and not is_of_this_body:
+        if sort in _MUTABLE and is_in_a_body() and not is_of_this_body:
             self._refuse("write", "it changes an object from inside a graph's loop or branch")
 
     def _writes(self, holder: Any, name: str | None) -> None:
@@ -255,11 +259,11 @@ class UsersCode(Listener):
             self._refuse("write", what)
         self._changes_its_own(holder)
 
-    @_listens
+    @listens
     def store(self, frame: FrameType, holder: Any, name: str | None) -> None:
         self._writes(holder, name)
 
-    @_listens
+    @listens
     def updated(self, frame: FrameType, value: Any) -> None:
         """Before `value += ...`, which changes a list or an array in place."""
         self._record.steps.add(frame, value)
@@ -267,15 +271,19 @@ class UsersCode(Listener):
             self._writes(value, None)
         self._callees.use(value)
 
-    @_listens
+    @listens
     def declared(self, frame: FrameType, names: tuple[str, ...]) -> None:
-        """After `global` or `nonlocal`."""
-        of_module = _names_in(frame.f_code, "STORE_GLOBAL", "DELETE_GLOBAL")
-        for name in names:
-            is_outer = name in self._callees.cells or _is_a_body(core.default_graph())
-            if name in of_module or (is_outer and name in frame.f_code.co_freevars):
-                self._refuse("write", f"it sets `{name}`")
+        """After `global` or `nonlocal`. `variable` hears of plain assignments to these."""
+        operations = "STORE_GLOBAL", "DELETE_GLOBAL", "STORE_DEREF", "DELETE_DEREF"
+        for name in _names_in(frame.f_code, *operations).intersection(names):
+            self._refuse("write", f"it sets `{name}`")
 
-    @_listens
+    @listens
+    def variable(self, frame: FrameType, reader: Any, name: str) -> None:
+        cells = reader.__closure__
+        if not cells or self._callees.is_outside(name, *cells) or is_in_a_body():
+            self._refuse("write", f"it sets `{name}`")
+
+    @listens
     def unmodelled(self, frame: FrameType, syntax: str) -> None:
         self._refuse("syntax", _SYNTAX.get(syntax, f"it uses {syntax}"))

@@ -14,6 +14,7 @@ import numpy as np
 from ...compat import core
 from ...process.ownership import is_library, package_of_value
 from .. import libraries
+from .host_values import HostValue
 
 SCALARS = frozenset({bool, int, float, complex, str, bytes, type(None)})
 # Stands for an attribute, an item or a global that does not exist.
@@ -79,7 +80,7 @@ def is_transparent(kind: type) -> bool:
 
 
 def _sort_of_class(kind: type) -> Sort:
-    if kind in SCALARS:
+    if kind in SCALARS or kind is HostValue:
         return Sort.VALUE
     if issubclass(kind, type):
         return Sort.CLASS
@@ -126,6 +127,13 @@ def attributes_of(value: Any) -> dict[str, Any] | None:
     except (AttributeError, TypeError):  # A proxy's class may have borrowed another's descriptor.
         return None
     return found if issubclass(type(found), dict) else None
+
+
+def contents_of(cell: types.CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return ABSENT
 
 
 def lookup_in_class(classes: Iterable[type], name: str) -> Any:

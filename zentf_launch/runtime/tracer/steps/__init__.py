@@ -1,0 +1,1 @@
+"""Traces a function of the user's as a whole: a *step*, with its tapes, updates and writes."""

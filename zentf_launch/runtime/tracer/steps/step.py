@@ -1,0 +1,224 @@
+"""A function whose calls the runtime has taken over, for as long as that promises to pay.
+
+Its first call on a set of objects is recorded, which shows whether it can be traced, what that
+would cost and which places change. If it cannot, the function gets its own code back at once.
+"""
+
+import gc
+import weakref
+from collections.abc import Callable
+from time import perf_counter
+from types import FunctionType
+from typing import Any
+
+import tensorflow as tf
+
+from ...compat import keras_parts
+from ...process.interrupts import contained
+from ...selection import policy
+from ...state import here, runtime
+from ..call import run_plainly
+from ..eager_calls import EagerCalls, eager_mode
+from ..exclusive import only_tracer
+from ..python import values
+from ..python.effects import Effects, Place, changed_places
+from ..python.guards import Guards
+from ..python.record import Reached, Record
+from ..refusals import Refused
+from ..tracing import new_recorder
+from . import lifetimes, stubs
+from .call import StepCall
+from .stubs import hide_frames  # noqa: F401  The stubs call it here.
+from .target import StepTarget
+
+_MOST_SETS_OF_OBJECTS, _FULL_COLLECTION = 4, 2
+# A number in the arguments that has differed from the last call's so often is a trace's input.
+_CHANGES_OF_AN_INPUT = 2
+_steps: dict[tuple[int, ...], "Step"] = {}
+
+
+class StepCalls(EagerCalls):
+    """The calls of a step on one set of objects, and what is known to change between them."""
+
+    target_type = StepTarget
+
+    def __init__(self, step: "Step") -> None:
+        super().__init__(step.name, "function")
+        self._step = weakref.proxy(step)
+        self.state, self.changing, self.generators = list[Place](), set[int](), list[Any]()
+        # Of the last recording: its eager ops, its weights' shapes, its guards and its objects.
+        self.ops, self.outline, self._guards, self.object_ids = 0, "", Guards(), set[int]()
+        self._numbers, self._changes = list[Any](), dict[int, int]()
+        self._looks_for_changes = False
+
+    def give_up(self) -> None:
+        self._step.release()
+
+    def note_answer(self, *, is_traced: bool) -> None:
+        if is_traced:
+            self._step.note_traced_call()
+        else:
+            self._looks_for_changes = True
+
+    def _add_state(self, places: list[Place]) -> bool:
+        known = {each.address for each in self.state}
+        if new := {x.address: x for x in places if x.address not in known}:
+            # The kinds of calls differ from now on.
+            self.state, self._controllers = [*self.state, *new.values()], {}
+        return bool(new)
+
+    def learn(self, record: Record) -> bool:
+        """True if the call used a place or a random stream that was not known to change."""
+        effects = record.effects
+        assert effects
+        reached = [value for _, value in record.reached.values.values()]
+        self._guards = record.guards
+        self.object_ids = {id(x) for x in reached if _can_be_missed(x)}
+        self.outline = repr([tuple(each.shape) for each in record.variables])
+        known, self.generators = self.generators, list(effects.generators.values())
+        is_new = not effects.generators.keys() <= set(map(id, known))
+        return self._add_state(effects.new_state) or is_new
+
+    def _note_numbers(self, call: StepCall) -> None:
+        numbers, before = call.numbers[: call.given_numbers], self._numbers
+        for at, (new, old) in enumerate(zip(numbers, before, strict=False)):
+            if new != old:
+                self._changes[at] = self._changes.get(at, 0) + 1
+                if self._changes[at] >= _CHANGES_OF_AN_INPUT:
+                    self.changing = self.changing | {at}
+        self._numbers = numbers
+
+    def _screen(self, call: StepCall) -> Any:
+        recorder = new_recorder(Reached(), Effects(call.by_address(call.state)))
+        # After a refusal, the layers and functions in the rest of the call may be traced.
+        with recorder.at_end as until_refused:
+            if not until_refused.enter_context(only_tracer()):
+                return call.eager()
+            until_refused.callback(setattr, here, "caller_may_be_traced", False)
+            with recorder.recording(call.owner, call.variables) as record:
+                first = next(runtime.eager_ops)
+                results = run_plainly(call.eager, holds_parts_back=True)
+        self.ops = next(runtime.eager_ops) - first
+        with contained(self.name, "is not traced"):
+            if why := self._obstacle(record):
+                self.explain(why)
+                self.give_up()
+            else:
+                self.learn(record)
+        return results
+
+    def _obstacle(self, record: Record) -> str | None:
+        if record.refusal:
+            self.hints[why := str(Refused(record.refusal))] = record.refusal.hint
+            return why
+        reached = [value for _, value in record.reached.values.values()]
+        if any(keras_parts.losses_of_call(x) for x in reached if keras_parts.is_layer(x)):
+            return "each call adds to model.losses"
+        if any(hasattr(type(x), "__del__") and values.is_users(type(x)) for x in reached):
+            return "a trace would put off the `__del__` of an object that it uses"
+        is_worth_it = policy.has_enough_ops(self.ops, runtime.config.patience)
+        return None if is_worth_it else "it runs too few ops to gain"
+
+    def _run(self, call: Any) -> Any:
+        if here.plain:
+            return super()._run(call)
+        if not self.ops:
+            return self._screen(call)
+        if len(self.changing) < call.given_numbers:
+            self._note_numbers(call)
+        if self._looks_for_changes:
+            self._looks_for_changes = False
+            with contained():
+                self._add_state(changed_places(self._guards))
+        if call.places is not self.state:
+            return call.eager()
+        return super()._run(call)
+
+
+def _can_be_missed(value: Any) -> bool:
+    """Whether the program could tell that it lives on, by its size or by a weak reference."""
+    return values.has_watched_attributes(value) or issubclass(type(value), tf.Variable)
+
+
+class Step:
+    """One function. Once that has its own code again, `on_release` hears of its traced calls."""
+
+    def __init__(self, function: FunctionType, on_release: Callable[[int], None]) -> None:
+        self._code, self.name = function.__code__, function.__qualname__.rpartition("<locals>.")[2]
+        self._key, self._on_release = stubs.key_of(function, self._code), on_release
+        self._stub = stubs.stub_for(self._code, __name__)
+        self._function = weakref.ref(function, lambda _: self.release())
+        self._calls: dict[tuple[int, ...], StepCalls] = {}
+        # The calls that have run eagerly since the last traced one, and their time.
+        self._eager_calls, self._eager_seconds, self._traced_calls = 0, 0.0, 0
+        _steps[self._key], function.__code__ = self, self._stub
+        if _before_collection not in gc.callbacks:
+            gc.callbacks.append(_before_collection)
+
+    def release(self) -> None:
+        if (function := self._function()) and function.__code__ is self._stub:
+            function.__code__ = self._code
+        self._calls = {}
+        if _steps.get(self._key) is self:
+            del _steps[self._key]
+            self._on_release(self._traced_calls)
+
+    def note_traced_call(self) -> None:
+        self._eager_calls, self._eager_seconds = 0, 0.0
+        self._traced_calls += 1
+
+    def forget_dropped_objects(self) -> None:
+        for key in list(self._calls):
+            if lifetimes.alone_holds_any(self._calls[key], self._calls[key].object_ids):
+                self._calls.pop(key, None)
+
+    def _calls_for(self, objects: list[Any]) -> StepCalls:
+        if (found := self._calls.get(key := tuple(map(id, objects)))) is None:
+            for oldest in list(self._calls)[: 1 - _MOST_SETS_OF_OBJECTS]:
+                self._calls.pop(oldest, None)
+            found = self._calls[key] = StepCalls(self)
+        return found
+
+    def __call__(self, function: Any, args: Any, kwargs: Any) -> Any:
+        start, traced_calls = perf_counter(), self._traced_calls
+        try:
+            call = StepCall(function, args, kwargs, self._calls_for)
+        except TypeError:
+            call = None
+        if call and not eager_mode(call):
+            results = call.shape.run(call)
+        else:
+            results = function(*args, **kwargs)
+        if self._traced_calls == traced_calls:
+            self._eager_calls += 1
+            self._eager_seconds += perf_counter() - start
+            ops = call.shape.ops if call else 0
+            if policy.is_step_hopeless(self._eager_calls, self._eager_seconds, ops):
+                self.release()
+        return results
+
+
+def _before_collection(phase: str, details: dict[str, int]) -> None:
+    if phase == "start" and details["generation"] == _FULL_COLLECTION:
+        forget_dropped_objects()
+
+
+def forget_dropped_objects() -> None:
+    with contained():
+        for step in list(_steps.values()):
+            step.forget_dropped_objects()
+
+
+def release_all() -> None:
+    for step in list(_steps.values()):
+        step.release()
+    if _before_collection in gc.callbacks:
+        gc.callbacks.remove(_before_collection)
+
+
+def enter(function: Any, args: Any, kwargs: Any) -> Any:
+    """A stub calls this with a plain copy of its function."""
+    step = _steps.get(stubs.key_of(function, function.__code__))
+    if step is None or here.caller_may_be_traced or not tf.executing_eagerly():
+        return function(*args, **kwargs)
+    return step(function, args, kwargs)
