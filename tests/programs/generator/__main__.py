@@ -1,6 +1,7 @@
 """Runs seeded programs with the runtime on and with no patch on, and prints those that differ.
 
-Most programs vary layers, sizes and tapes. Those of `--kinds python` vary a `call`'s own Python.
+Most programs vary layers, sizes and tapes. Those of `--kinds python` vary a `call`'s own Python,
+and those of `--kinds step` a whole training step's.
 Each difference is shrunk to a small program, which `--replay` runs again.
 """
 
@@ -31,7 +32,7 @@ PROGRAMS_FOR_EACH_PROCESS = 150
 
 def in_child():
     from comparing import difference, shrunk
-    from python_writing import source_of
+    from step_writing import source_of
     from writing import program_for
 
     if options.without:

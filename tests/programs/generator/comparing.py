@@ -48,6 +48,7 @@ def _on_the_runtime(program):
     def counted(*args):
         runner, outputs = original(*args)
         paths[runner.recipe.engine] += 1
+        paths["step"] += type(runner.executable).__name__ == "_TracedStep"
         return runner, outputs
 
     # The log holds each text once, so a failure that comes again would go unseen.

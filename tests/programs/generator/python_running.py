@@ -1,20 +1,24 @@
 """Runs a generated `call` until it is hot, changes each thing that it read, and notes all."""
 
+import collections
 import contextlib
 import importlib
 import importlib.util
 import itertools
 import math
+import random
 import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
-from python_writing import source_of
+from step_writing import source_of
 
 # With every wait at zero, a call is traced at its second or third turn.
 CALLS_TO_BE_HOT = 5
+# A step must first be found, and so must the places that change.
+CALLS_TO_BE_FOUND = 10
 _FOLDER, _serial = tempfile.TemporaryDirectory(), itertools.count()
 
 
@@ -43,9 +47,14 @@ def _as_data(value):
         return "a symbolic tensor"
     if isinstance(value, dict):
         return {key: _as_data(each) for key, each in value.items()}
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple | collections.deque):
         return list(map(_as_data, value))
-    return np.array(value) if isinstance(value, tf.Tensor | np.ndarray) else value
+    if isinstance(value, tf.IndexedSlices):
+        return ["slices", np.array(tf.convert_to_tensor(value))]
+    if isinstance(value, float | np.generic):
+        return [type(value).__name__, np.array(value)]
+    is_array = hasattr(value, "numpy") or isinstance(value, np.ndarray)
+    return np.asarray(value).copy() if is_array else value
 
 
 def _call(module, argument, values, is_taped):
@@ -65,20 +74,35 @@ def _call(module, argument, values, is_taped):
     return _as_data([results, identities, gradients])
 
 
+def _step(module, argument, values, is_taped, at):
+    a, b = values
+    given, row = eval(argument, {"a": a, "b": b}), np.array([1.0, 2.0, at % 4])
+    try:
+        module.between(at)
+        with tf.GradientTape() if is_taped else contextlib.nullcontext():
+            results = module.trainer.step(given, at, 1 + at % 7 / 4, row)
+    except Exception as error:
+        return type(error).__name__
+    draws = tf.random.uniform(()), random.random(), np.random.rand(), module.own.random()
+    return _as_data([results, results is row, draws])
+
+
 def run(program):
     text, arguments, changes = source_of(program)
     rng, seen = np.random.default_rng(program["seed"]), []
+    is_step = program["kind"] == "step"
 
     def calls(count, rows=2, sign=1, argument=arguments[0]):
         # A program often warms up on one tensor, and a write of that changes nothing.
         for at in range(count):
             if at in (0, count - 1):
                 values = [tf.constant(sign * rng.uniform(1, 5, (rows, 3)), "float32") for _ in "ab"]
-            found = _call(module, argument, values, program["is_taped"])
-            seen.append([found, _as_data(module.state())])
+            given = module, argument, values, program["is_taped"]
+            found = _step(*given, len(seen) + 1) if is_step else _call(*given)
+            seen.append([found, _as_data(module.whole_state() if is_step else module.state())])
 
     with _imported(text, importlib.import_module(program["package"])) as module:
-        calls(CALLS_TO_BE_HOT + 1)
+        calls(CALLS_TO_BE_HOT + 1 + CALLS_TO_BE_FOUND * is_step)
         calls(2, sign=-1)
         for argument in arguments[1:]:
             calls(CALLS_TO_BE_HOT, argument=argument)

@@ -217,7 +217,7 @@ def run(program):
     """One finding for each step."""
     from tapes import TapeProgram
 
-    if program["kind"] == "python":
+    if program["kind"] in ("python", "step"):
         return python_running.run(program)
     runner = {"function": FunctionProgram, "tape": TapeProgram}.get(program["kind"], KerasProgram)
     try:

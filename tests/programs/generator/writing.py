@@ -4,6 +4,7 @@ import importlib.util
 import random
 
 import python_writing
+import step_writing
 
 PACKAGES = [name for name in ("keras", "tf_keras") if importlib.util.find_spec(name)]
 ENGINES = {
@@ -173,8 +174,8 @@ KINDS = {
 def program_for(seed, kinds=None):
     rng = random.Random(seed)
     kind = rng.choice(kinds or ["eager", "eager", "function", "function", "loops", "tape"])
-    if kind == "python":
-        return python_writing.program_for(seed, PACKAGES, ["auto"] * 6 + ["xla", "openvino"])
+    if writer := {"python": python_writing, "step": step_writing}.get(kind):
+        return writer.program_for(seed, PACKAGES, ["auto"] * 6 + ["xla", "openvino"])
     engine = rng.choice(["openvino"] * 4 + ["xla", "tensorflow", "auto"])
     program = {"kind": kind, "seed": seed, "package": rng.choice(PACKAGES), "engine": engine}
     return program | KINDS[kind](rng)
