@@ -27,7 +27,8 @@ def outcome(function, *operands):
 def outcomes():
     tensors = [tf.constant(VALUES, dtype) for dtype in ("float32", "float64", "float16")]
     tensors += [tf.range(6), tf.ones(5), tf.ones((0, 1)), tf.constant(2.0)]
-    partners = [*tensors, *NUMBERS, *OTHERS, tf.Variable(3.0)]
+    tensors += [tf.Variable(3.0), tf.Variable(VALUES, dtype="float64")]
+    partners = [*tensors, *NUMBERS, *OTHERS]
     cases = itertools.product(OPERATORS, tensors, partners)
     return [(outcome(each, x, y), outcome(each, y, x)) for each, x, y in cases]
 

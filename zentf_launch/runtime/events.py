@@ -11,6 +11,7 @@ Kind = Literal[
 # A program that makes functions without end must not fill the memory or the terminal.
 _MOST_EVENTS, _MOST_WARNINGS = 2000, 10
 NOT_INSTALLED = "it is not installed"
+FOR_INFERENCE = "it is for inference, and most of this is training"
 
 
 class Event(NamedTuple):

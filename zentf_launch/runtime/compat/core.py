@@ -35,6 +35,7 @@ tell_watchers: Annotated[Any, _TF + "pywrap_tfe:TFE_Py_VariableWatcherVariableAc
 resume_tapes: Annotated[Any, _TF + "pywrap_tfe:TFE_Py_TapeSetRestartOnThread"]
 pause_tapes: Annotated[Any, _TF + "pywrap_tfe:TFE_Py_TapeSetStopOnThread"]
 tape_gradients: Annotated[Any, _TF + "eager.imperative_grad:imperative_grad"]
+ResourceVariable: Annotated[Any, _TF + "ops.resource_variable_ops:ResourceVariable"]
 is_variable: Annotated[Any, _TF + "ops.resource_variable_ops:is_resource_variable"]
 new_executor: Annotated[Any, _TF + "eager.executor:new_executor"]
 error_with_code: Annotated[Any, _TF + "framework.errors_impl:exception_type_from_error_code"]

@@ -15,10 +15,11 @@ _OWN_FOLDER = os.path.abspath(os.path.join(__file__, "..", "..", ".."))
 _INSTALLED = re.compile(r".*[/\\](?:site|dist)-packages[/\\](google[/\\]\w+|\w+)")
 _CONVERTED = "__autograph_generated_"
 # A model that runs nothing else only computes. The packages of `MODELLING` define layers.
-MODELLING = frozenset({"keras", "tf_keras", "transformers", "sonnet"})
+KERAS = frozenset({"keras", "tf_keras"})
+MODELLING = KERAS | {"transformers", "sonnet", "tensorflow_probability"}
 _LIBRARIES = MODELLING | frozenset(
     """tensorflow numpy optree tree ml_dtypes wrapt six absl google/protobuf packaging
-    typing_extensions opt_einsum python zentf_launch""".split()
+    typing_extensions opt_einsum decorator python zentf_launch""".split()
 )
 
 
@@ -114,7 +115,7 @@ def line_among(stack: Iterable[FrameType]) -> Line | None:
     for frame in stack:
         if where := users_line([(file := frame.f_code.co_filename, frame.f_lineno)]):
             return Line(where, called)
-        if (package := package_of(file)) == "transformers" or not is_library(package):
+        if (package := package_of(file)) in MODELLING - KERAS or not is_library(package):
             called = package or called
     return None
 

@@ -9,7 +9,8 @@ from typing import Any
 
 from ...shared.engine_table import ENGINES
 from ..config import Config
-from ..events import NOT_INSTALLED, log
+from ..events import FOR_INFERENCE, NOT_INSTALLED, log
+from ..process.ownership import package_of
 from .program import busiest_eager_line, program
 from .report import Report, Row
 from .usage import Site, Standing, sites
@@ -40,7 +41,10 @@ def _reason(site: Site, standing: Standing) -> str:
         text.startswith(f"{row.name} ") for text in _notes(standing, "kept")[-1:] for row in ENGINES
     ):
         notes.append("TensorFlow ran the latest calls")
-    return "; ".join(notes) or "it has not run for long enough to pay for a build on another engine"
+    # An engine for inference is no choice for training, so such a row tells of XLA alone.
+    own = [text for text in notes if FOR_INFERENCE not in text]
+    engine = "XLA" if site.kind == "fit" or own != notes else "another engine"
+    return "; ".join(own) or f"it has not run for long enough to pay for a build on {engine}"
 
 
 def _about_int8(standing: Standing, found: dict[str, Any] | None) -> Iterator[str]:
@@ -86,7 +90,7 @@ def _advice(site: Site, config: Config) -> Iterator[str]:
         )
     if site.seconds < _SECONDS_WORTH_A_HINT:
         return
-    if site.advice:
+    if site.advice and not site.refused_code:
         yield site.advice
     if site.kind == "fit" and 2 * site.seconds_waiting > site.seconds:
         yield (
@@ -124,6 +128,22 @@ def _eager_hints() -> Iterator[str]:
         )
 
 
+def _step_hints() -> Iterator[str]:
+    """Where one line has stopped a function and its callers, the outermost would gain most."""
+    refused = sorted(sites.copy().values(), key=lambda site: site.seconds_untraced)
+    for site in {each.reason: each for each in refused if each.refused_code}.values():
+        is_editable = site.refused_code and not package_of(site.refused_code.co_filename)
+        if is_editable and site.seconds_untraced >= _SECONDS_WORTH_A_HINT:
+            yield (
+                f"{_title(site)} {site.advice or f'runs eagerly, as {site.reason}'}. "
+                f"As one graph it would save up to {site.seconds_untraced:.1f} s"
+            )
+
+
+def _title(site: Site) -> str:
+    return f"{site.name} ({os.path.basename(site.where or site.kind)})"
+
+
 def _is_hot(site: Site) -> bool:
     least = _HOT_SECONDS_OF_ONE_CALL if site.count < 2 and site.kind != "fit" else _HOT_SECONDS
     return site.seconds + site.seconds_tracing >= least and site.count > 0
@@ -131,10 +151,6 @@ def _is_hot(site: Site) -> bool:
 
 def report(config: Config) -> Report:
     hot = sorted(filter(_is_hot, list(sites.values())), key=lambda site: -site.seconds)[:_MOST_ROWS]
-    hints = [
-        f"{site.name} ({os.path.basename(site.where or site.kind)}) {text}"
-        for site in hot
-        for text in _advice(site, config)
-    ]
-    hints += [*_eager_hints(), *_general_hints(config, hot)]
+    hints = [f"{_title(site)} {text}" for site in hot for text in _advice(site, config)]
+    hints += [*_step_hints(), *_eager_hints(), *_general_hints(config, hot)]
     return Report(list(map(_row, hot)), hints, program())

@@ -14,8 +14,8 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-from ..process.ownership import Line, line_among, package_of
-from .usage import Site
+from ..process.ownership import KERAS, Line, line_among, package_of
+from .usage import Site, sites
 
 START_UP, EAGER_OPS, INPUT, OTHER_PYTHON = PARTS = "start_up", "eager_ops", "input", "other_python"
 # The pause between looks grows with the run.
@@ -25,6 +25,7 @@ _LONGEST_WAIT_AMONG_OPS = 0.002
 _MOST_LINES = 1000
 _LOADING = re.compile(r"importlib|[/\\](saving|saved_model)[/\\]")
 _STARTING = ("from_pretrained", "func_graph_from_py_func")
+_OF_OPS = re.compile(r"python.(ops|eager|framework|util|profiler|module|autograph)\b")
 _READING = re.compile(r"tensorflow[/\\]python[/\\]data[/\\]")
 
 
@@ -63,6 +64,16 @@ def _part_and_line(stack: list[FrameType]) -> tuple[str | None, Line | None]:
     return EAGER_OPS if doer == "tensorflow" else OTHER_PYTHON, line
 
 
+def _could_be_traced(stack: list[FrameType]) -> bool:
+    """Whether the user's line only runs ops, in a function that has not been refused."""
+    files = [each.f_code.co_filename for each in stack]
+    own = [*map(package_of, files), None].index(None)
+    refused = (site.refused_code for site in list(sites.values()))
+    libraries = (x for x in files[:own] if package_of(x) in ("tensorflow", *KERAS))
+    is_refused = own < len(stack) and any(stack[own].f_code is each for each in refused)
+    return all(map(_OF_OPS.search, libraries)) and not is_refused
+
+
 class Sampler:
     """Samples the main thread, from a thread that the program can neither list nor wait for."""
 
@@ -87,10 +98,13 @@ class Sampler:
             if self._is_over:
                 return
             seconds, last = (now := time.perf_counter()) - last, now
-            part, line = _part_and_line(stack_of(self._main))
+            part, line = _part_and_line(stack := stack_of(self._main))
             if part == EAGER_OPS and seconds > pause + _LONGEST_WAIT_AMONG_OPS:
                 part = OTHER_PYTHON
             if part:
                 self.seconds[part] += seconds
-            if part == EAGER_OPS and line and len(self.eager_lines) < _MOST_LINES:
+            has_room = len(self.eager_lines) < _MOST_LINES
+            if part == EAGER_OPS and line and has_room and _could_be_traced(stack):
                 self.eager_lines[line] += seconds
+            # The frames would keep the program's locals alive until the next look.
+            del stack

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from time import perf_counter
+from types import CodeType
 from typing import Any, TypeVar
 
 from ..compat import core
@@ -80,6 +81,9 @@ class Site:
         self.standings: list[Standing] = []
         # Why its Python is not traced, and the step that would change that.
         self.reason = self.advice = ""
+        # For a function that was refused: its code, and the time of eager ops under it since.
+        self.refused_code: CodeType | None = None
+        self.seconds_untraced = 0.0
         # False where a plain call would draw from another random stream.
         self.comparable = True
         self.gauge, self._first_seconds = Gauge(), 0.0
@@ -93,6 +97,10 @@ class Site:
         if standing not in self.standings:
             longest = sorted(self.standings, key=lambda each: -each.seconds)
             self.standings = [*longest[:_MOST_STANDINGS], standing]
+
+    def note_untraced(self, code: CodeType, seconds: float) -> None:
+        self.refused_code = code
+        self.seconds_untraced += seconds
 
     @property
     def where(self) -> str | None:

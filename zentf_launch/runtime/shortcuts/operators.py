@@ -1,9 +1,10 @@
-"""Sends arithmetic on eager floats, and plain indexing, straight to their ops.
+"""Sends arithmetic on eager floats and variables, and plain indexing, straight to their ops.
 
 On a small tensor, TensorFlow's Python around each takes several times as long as the op.
 """
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -26,11 +27,19 @@ _MASKS = "begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axi
 _LARGEST_INDEX, _MOST_AXES = 2**30, 16
 
 
+def _dtype_of(value: Any) -> int | None:
+    """Of an eager tensor, or of a variable, which the op's fast path reads by itself."""
+    kind = type(value)
+    if kind is core.ResourceVariable:
+        return value.dtype.as_datatype_enum  # type: ignore[no-any-return]
+    return core.dtype_number_of(value) if kind is core.EagerTensor else None
+
+
 def _arithmetic(op: str, is_reflected: bool, x: Any, y: Any) -> Sequence[Any] | None:
-    dtype, kind = core.dtype_number_of(x), type(y)
+    dtype, kind = _dtype_of(x), type(y)
     if dtype not in _FLOATS or core.promotes_as_numpy() or core.promotes_weakly():
         return None
-    if kind is float or kind is int or (kind is type(x) and core.dtype_number_of(y) == dtype):
+    if kind is float or kind is int or _dtype_of(y) == dtype:
         return (op, None, y, x) if is_reflected else (op, None, x, y)
     return None
 
@@ -63,12 +72,12 @@ def _indexing(x: Any, key: Any) -> Sequence[Any] | None:
     return "StridedSlice", None, x, *np.array(ranges, np.int32).T.copy(), *attributes
 
 
-def _shortened(shortcut: Shortcut, original: Callable[..., Any]) -> Callable[..., Any]:
-    eager, context, library = core.EagerTensor, core.context, core.pywrap_tfe
+def _shortened(own: type, shortcut: Shortcut, original: Callable[..., Any]) -> Callable[..., Any]:
+    context, library = core.context, core.pywrap_tfe
 
     @functools.wraps(original)
     def operator(*args: Any, **kwargs: Any) -> Any:
-        is_usual = len(args) == 2 and type(args[0]) is eager and not (kwargs or here.plain)
+        is_usual = len(args) == 2 and type(args[0]) is own and not (kwargs or here.plain)
         if is_usual and context.executing_eagerly() and (call := shortcut(*args)):
             try:
                 return library.TFE_Py_FastPathExecute(context.context(), *call)
@@ -83,11 +92,13 @@ def _shortened(shortcut: Shortcut, original: Callable[..., Any]) -> Callable[...
 def patches(config: Config) -> list[Patch]:
     require(core.promotes_as_numpy, core.promotes_weakly, core.dtype_number_of)
     core.slices_as_numpy()
-    shortcuts: dict[str, Shortcut] = {"__getitem__": _indexing}
-    for stem, op in _OPS.items():
-        shortcuts[f"__{stem}__"] = functools.partial(_arithmetic, op, False)
-        shortcuts[f"__r{stem}__"] = functools.partial(_arithmetic, op, True)
+    shortcuts: dict[tuple[type, str], Shortcut] = {(core.EagerTensor, "__getitem__"): _indexing}
+    for kind, (stem, op) in itertools.product(
+        (core.EagerTensor, core.ResourceVariable), _OPS.items()
+    ):
+        shortcuts[kind, f"__{stem}__"] = functools.partial(_arithmetic, op, False)
+        shortcuts[kind, f"__r{stem}__"] = functools.partial(_arithmetic, op, True)
     return [
-        Patch(definer(core.EagerTensor, name), name, functools.partial(_shortened, shortcut))
-        for name, shortcut in shortcuts.items()
+        Patch(definer(kind, name), name, functools.partial(_shortened, kind, shortcut))
+        for (kind, name), shortcut in shortcuts.items()
     ]

@@ -6,7 +6,7 @@ from ..engines.contract import Postponed
 
 Kind = Literal[
     "write", "callable", "object", "source", "syntax", "divergence", "size", "random", "state",
-    "value", "length",
+    "value", "length", "gradient",
 ]  # fmt: skip
 _PROMISE = "or pass --trace-models all if skipping it does no harm"
 _HINTS: dict[Kind, str] = {
@@ -19,6 +19,7 @@ _HINTS: dict[Kind, str] = {
     "size": f"take the size from tf.shape and choose with tf.where, {_PROMISE}",
     "random": "draw with a keras.random.SeedGenerator or a tf.random.Generator",
     "value": "compute on the tensor with TensorFlow's ops, or return it and look at it afterwards",
+    "gradient": "choose between tensors with tf.where, or write the loop in Python",
     "length": "make the body of its loop a function",
     "state": "keep that state in a tf.Variable, and read it with TensorFlow's ops",
 }

@@ -68,9 +68,14 @@ class Results:
     result is not computed. The trace hands out that very object, as the eager call did.
     """
 
-    def __init__(self, eager: Any, arguments: Sequence[Any], outside: Collection[int]) -> None:
-        """`outside` has the ids of the objects that the call did not make."""
-        containers = list(map(id, containers_in(eager)))
+    def __init__(
+        self, eager: Any, arguments: Sequence[Any], outside: Collection[int], *, of_library: bool
+    ) -> None:
+        """`outside` has the ids of the objects that the call did not make.
+
+        A library's own step passes empty lists along to mean "nothing", and any such list will do.
+        """
+        containers = [id(x) for x in containers_in(eager) if not (of_library and len(x) == 0)]
         if len(set(containers)) < len(containers) or any(x in outside for x in containers):
             raise Untraceable("it returns a container that it did not make, or one twice")
         (tensors, self.links), self._leaves = with_attached(eager), _leaves(eager)[1]

@@ -16,6 +16,7 @@ from ..compat import core
 from ..compat.tensors import tensor_of
 from ..engines.contract import Refusal
 from ..graph import eager_origin, effects
+from ..process.ownership import is_library, package_of_value
 from ..selection.verify import Snapshot, Wrong, compare_results, compare_updates
 from ..state import exact_results, runtime
 from .call import Call
@@ -72,7 +73,9 @@ class Trace:
 
     def __init__(self, name: str, call: Call, results: Any, record: Record, sizes: Sizes) -> None:
         given = set(map(id, self._given_containers(call)))
-        self._results = Results(results, call.tensors, record.reached.values.keys() | given)
+        outside = record.reached.values.keys() | given
+        of_library = self._effects is not None and is_library(package_of_value(call.owner))
+        self._results = Results(results, call.tensors, outside, of_library=of_library)
         if record.has_tape and call.is_taped:
             raise Untraceable("it uses a tape while another is recording")
 
@@ -117,7 +120,8 @@ class Trace:
             for at in self.written
             if id(function.graph.inputs[at]) in early
         ]
-        if record.gradients != traced.gradients:
+        # A graph's loop takes its gradients once, for any number of turns.
+        if [*dict.fromkeys(record.gradients)] != [*dict.fromkeys(traced.gradients)]:
             raise Refusal("its gradients are of other kinds when it is traced")
         if runtime.config.trace_models != "all":
             self._vet(record, traced, readers.libraries if is_exact(sizes) else set())

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from ...assumptions.precision import INT8, Precision
 from ...compat import core
-from ...events import NOT_INSTALLED
+from ...events import FOR_INFERENCE, NOT_INSTALLED
 from ...graph import analysis, costs, split
 from ...graph.editable import Graph
 from ...process.memory import Memory
@@ -62,7 +62,7 @@ class OpenVino(PartialEngine):
         if not heavy or 5 * sum(work.get(name, 0) for name in body) < sum(work.values()):
             trained = graph.descendants(graph.written, lambda node: False)
             if any(node.name in trained for node in graph.find(*analysis.HEAVY)):
-                raise Refusal("it is for inference, and most of this is training")
+                raise Refusal(FOR_INFERENCE)
             raise Refusal(main_obstacle(graph, obstacles) if obstacles else "little would gain")
         return body
 

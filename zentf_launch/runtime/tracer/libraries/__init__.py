@@ -10,24 +10,31 @@ from collections.abc import Iterable
 from typing import Any
 
 from ...compat import keras_parts
-from ...process.ownership import is_library, package_of_module
-from . import keras2, keras3, numpy, sonnet, standard, tensorflow, transformers
+from ...process.ownership import KERAS, is_library, package_of_module
+from . import keras2, keras3, numpy, probability, sonnet, standard, tensorflow, transformers
 from .contract import Adapter
+
+_OTHERS = {
+    "python": standard.ADAPTER,
+    "numpy": numpy.ADAPTER,
+    "tensorflow": tensorflow.ADAPTER,
+    "transformers": transformers.ADAPTER,
+    "sonnet": sonnet.ADAPTER,
+    "tensorflow_probability": probability.ADAPTER,
+}
 
 
 @functools.cache
 def adapter_of(package: str | None) -> Adapter:
     """An empty one for a package of which nothing is known. The standard library is "python"."""
-    if package in ("keras", "tf_keras"):
+    if package in KERAS:
         return (keras2 if keras_parts.is_legacy(sys.modules[package]) else keras3).adapter(package)  # type: ignore[no-any-return]
-    others = {"python": standard, "numpy": numpy, "tensorflow": tensorflow}
-    found = (others | {"transformers": transformers, "sonnet": sonnet}).get(package or "")
-    return found.ADAPTER if found else Adapter()
+    return _OTHERS.get(package or "", Adapter())
 
 
 def loaded() -> list[Adapter]:
-    packages = ("numpy", "tensorflow", "keras", "tf_keras", "transformers", "sonnet")
-    return [adapter_of("python"), *(adapter_of(each) for each in packages if each in sys.modules)]
+    packages = (each for each in (*_OTHERS, *sorted(KERAS)) if each in sys.modules)
+    return [adapter_of("python"), *map(adapter_of, packages)]
 
 
 def _is_listed(module: str, name: str, listed: Iterable[str]) -> bool:

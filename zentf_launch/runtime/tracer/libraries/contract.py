@@ -48,3 +48,5 @@ class Adapter(NamedTuple):
     watchers: Mapping[str, Callable[[Any, FrameType], Any]] = {}
     # What is patched while the call runs on placeholders.
     while_tracing: Callable[[], list[Patch]] = list
+    # The names of its methods that may be traced as steps, as the user's functions are.
+    steps: frozenset[str] = frozenset()

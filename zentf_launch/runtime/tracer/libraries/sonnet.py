@@ -32,6 +32,7 @@ ADAPTER = Adapter(
         recurrent regularizers reshape scale_gradient sequential utils""",
     ),
     plain_classes=frozenset({"sonnet"}),
+    steps=words("__call__ apply"),
     labels=words("_auto_repr"),
     while_tracing=_without_autograph,
 )

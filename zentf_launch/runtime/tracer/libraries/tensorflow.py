@@ -59,13 +59,13 @@ def _takes_gradients(recorder: Any, frame: FrameType) -> Any:
 
     def on_return(frame: FrameType, event: str, gradients: Any) -> Any:
         if event == "return" and gradients is not None and recorder.is_listening():
-            record.gradients.append(list(map(_kind_of, gradients)))
+            record.gradients.append(tuple(map(_kind_of, gradients)))
             new = graph.get_operations()[len(before) :] if before else ()
             types = {each for op in new for each in effects.types_within(op)}
             record.differentiates_a_loop |= bool(types & effects.LOOPS)
             loops = (op for op in before if op.type in effects.LOOPS and types & effects.LOOPS)
             if types & effects.BRANCHES or not all(map(is_plain_recurrence, loops)):
-                recorder.refuse("state", "a gradient would pass through a branch or a loop")
+                recorder.refuse("gradient", "a gradient would pass through a branch or a loop")
         return on_return
 
     frame.f_trace_lines = False
@@ -85,7 +85,8 @@ ADAPTER = Adapter(
     plain_classes=words(
         """tensorflow.python.module.module.Module tensorflow.python.trackable.base.Trackable
         tensorflow.python.trackable.autotrackable.AutoTrackable tensorflow.python.types.core
-        tensorflow.python.trackable.base_delegate"""
+        tensorflow.python.trackable.base_delegate
+        tensorflow.python.framework.composite_tensor"""
     ),
     tracking_classes=words("tensorflow.python.trackable.data_structures"),
     value_types=(

@@ -7,7 +7,7 @@ after the graph has run.
 
 import operator
 import types
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from typing import Any, NamedTuple
 
 from ...compat import core
@@ -80,9 +80,13 @@ def _place_of(read: Read) -> Place | None:
     return Place(*read.arguments[:2]) if is_place else None
 
 
-def changed_places(guards: Guards) -> list[Place]:
-    """The places that held data when they were read, and hold other data now."""
+def changed_places(guards: Guards, written: Collection[int]) -> list[Place]:
+    """The places that held data when they were read, and hold other data now.
+
+    `written` has the ids of the containers that the step changes, which are no mere data.
+    """
     reads = (x for x in list(guards.reads.values()) if is_data(x.expected) and _place_of(x))
+    reads = (x for x in reads if id(core.storage_of(x.expected)) not in written)
     places = ((read, Place(*read.arguments[:2])) for read in reads)
     return [x for read, x in places if is_data(x.read()) and not read.holds()]
 

@@ -111,6 +111,6 @@ class Record:
         self.handler: str | None = None
         # Whether it made a tape, and for each gradient that it took, the kinds of the results.
         self.has_tape = self.differentiates_a_loop = False
-        self.gradients: list[list[str]] = []
+        self.gradients: list[tuple[str, ...]] = []
         # How many numbers a library drew from Python's stream and did not use.
         self.idle_draws = 0

@@ -185,7 +185,7 @@ class Recorder:
             return
         try:
             if name in self.notes:
-                if not self._is_inside_a_layers_call():
+                if self.outside.source_of(holder) and not self._is_inside_a_layers_call():
                     self.refuse("state", "it reads or adds to Keras's notes, such as model.losses")
                 return
             if self.outside.source_of(holder):

@@ -36,7 +36,7 @@ def _is_tensor(value: Any) -> bool:
 
 def _is_arithmetic(callee: Any) -> bool:
     is_listed = type(callee) is np.ufunc or any(callee is each for each in _ARITHMETIC)
-    module = sort_of(callee) is Sort.FUNCTION and getattr(callee, "__module__", None)
+    module = sort_of(callee) in (Sort.FUNCTION, Sort.CLASS) and getattr(callee, "__module__", None)
     return is_listed or str(module).partition(".")[0] in ("math", "numpy")
 
 

@@ -14,10 +14,12 @@ from typing import Any
 
 from ...assumptions.guards import TimingAllowed
 from ...process.interrupts import contained
-from ...process.ownership import frames, is_library, package_of_code
+from ...process.ownership import KERAS, frames, is_library, package_of_code
+from ...reporting.usage import Site
 from ...selection import policy
 from ...state import here, runtime
 from ..exclusive import is_debugged, tracing
+from ..libraries import adapter_of
 from ..python.instrumented import is_instrumented, plain_code
 from . import step
 from .trace import StepTrace
@@ -37,6 +39,8 @@ class _Heat:
         # All the time under it, and the part that a trace of it could save.
         self.seconds = self.seconds_in_ops = 0.0
         self.tries, self.is_taken, self.next_call_by = 0, False, 0
+        # The report's row that says why it was last refused.
+        self.site: Site | None = None
         # The functions that are known to have this code.
         self.functions: weakref.WeakSet[FunctionType] = weakref.WeakSet()
 
@@ -44,7 +48,8 @@ class _Heat:
         seen = self.calls, self.most_ops, self.seconds_in_ops, self.seconds
         return policy.is_hot_step(*seen, self.tries, runtime.config.patience)
 
-    def released(self, traced_calls: int) -> None:
+    def released(self, traced_calls: int, site: Site | None) -> None:
+        self.site = site if site and site.reason else None
         self.tries = 0 if traced_calls > _CALLS_THAT_PAY else self.tries
         self.is_taken, self.calls, self.seconds, self.seconds_in_ops = False, 0, 0.0, 0.0
 
@@ -92,16 +97,12 @@ class Finder:
         if len(self._roles) > _MOST_FUNCTIONS:
             self._roles.clear()
         package, role = package_of_code(code, frame.f_globals), _OTHER
-        is_module = (
-            package == "sonnet"
-            and code.co_name in ("__call__", "apply")
-            and "cls" not in code.co_varnames
-        )
-        if package in ("keras", "tf_keras") or code is StepTrace.__call__.__code__:
+        is_step = code.co_name in adapter_of(package).steps and code.co_varnames[:1] == ("self",)
+        if package in KERAS or code is StepTrace.__call__.__code__:
             role = _TRACED
         elif code.co_name == "imperative_grad":
             role = _BACKWARD
-        elif (is_module or not is_library(package)) and not code.co_flags & _SUSPENDS:
+        elif (is_step or not is_library(package)) and not code.co_flags & _SUSPENDS:
             is_function = code.co_name[0] != "<" or code.co_name == "<lambda>"
             if is_function and plain_code(code) is code and not is_instrumented(code):
                 return self._roles.setdefault(id(code), (code, _Heat(code)))[1]
@@ -144,6 +145,8 @@ class Finder:
                 heat.most_ops = max(heat.most_ops, op - frame.f_trace.first_op)
             heat.seconds += seconds
             heat.seconds_in_ops += saving
+            if heat.site:
+                heat.site.note_untraced(heat.code, saving)
         for heat, frame in reversed(found):
             if not heat.is_taken and heat.is_due() and self._take(heat, frame.f_globals, outermost):
                 heat.next_call_by = op + 2 * heat.most_ops + _SLACK_IN_OPS

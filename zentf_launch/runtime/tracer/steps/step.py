@@ -15,6 +15,7 @@ import tensorflow as tf
 
 from ...compat import keras_parts
 from ...process.interrupts import contained
+from ...reporting.usage import Site
 from ...selection import policy
 from ...state import here, runtime
 from ..call import run_plainly
@@ -49,10 +50,10 @@ class StepCalls(EagerCalls):
         # Of the last recording: its eager ops, its weights' shapes, its guards and its objects.
         self.ops, self.outline, self._guards, self.object_ids = 0, "", Guards(), set[int]()
         self._numbers, self._changes = list[Any](), dict[int, int]()
-        self._looks_for_changes = False
+        self._written, self._looks_for_changes = set[int](), False
 
     def give_up(self) -> None:
-        self._step.release()
+        self._step.release(self.site)
 
     def note_answer(self, *, is_traced: bool) -> None:
         if is_traced:
@@ -72,7 +73,7 @@ class StepCalls(EagerCalls):
         effects = record.effects
         assert effects
         reached = [value for _, value in record.reached.values.values()]
-        self._guards = record.guards
+        self._guards, self._written = record.guards, {at for at, _ in effects.writes}
         self.object_ids = {id(x) for x in reached if _can_be_missed(x)}
         self.outline = repr([tuple(each.shape) for each in record.variables])
         known, self.generators = self.generators, list(effects.generators.values())
@@ -121,6 +122,8 @@ class StepCalls(EagerCalls):
 
     def _run(self, call: Any) -> Any:
         if here.plain:
+            # The report times a few calls in this way, which says nothing against the step.
+            self._step.note_traced_call()
             return super()._run(call)
         if not self.ops:
             return self._screen(call)
@@ -129,7 +132,7 @@ class StepCalls(EagerCalls):
         if self._looks_for_changes:
             self._looks_for_changes = False
             with contained():
-                self._add_state(changed_places(self._guards))
+                self._add_state(changed_places(self._guards, self._written))
         if call.places is not self.state:
             return call.eager()
         return super()._run(call)
@@ -141,9 +144,11 @@ def _can_be_missed(value: Any) -> bool:
 
 
 class Step:
-    """One function. Once that has its own code again, `on_release` hears of its traced calls."""
+    """One function. Once that has its own code again, `on_release` hears what became of it."""
 
-    def __init__(self, function: FunctionType, on_release: Callable[[int], None]) -> None:
+    def __init__(
+        self, function: FunctionType, on_release: Callable[[int, Site | None], None]
+    ) -> None:
         self._code, self.name = function.__code__, function.__qualname__.rpartition("<locals>.")[2]
         self._key, self._on_release = stubs.key_of(function, self._code), on_release
         self._stub = stubs.stub_for(self._code, __name__)
@@ -155,13 +160,13 @@ class Step:
         if _before_collection not in gc.callbacks:
             gc.callbacks.append(_before_collection)
 
-    def release(self) -> None:
+    def release(self, site: Site | None = None) -> None:
         if (function := self._function()) and function.__code__ is self._stub:
             function.__code__ = self._code
         self._calls = {}
         if _steps.get(self._key) is self:
             del _steps[self._key]
-            self._on_release(self._traced_calls)
+            self._on_release(self._traced_calls, site)
 
     def note_traced_call(self) -> None:
         self._eager_calls, self._eager_seconds = 0, 0.0
