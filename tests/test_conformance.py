@@ -51,7 +51,7 @@ def test_a_minute_of_generated_programs_finds_nothing():
 
 
 def test_a_minute_of_generated_python_finds_nothing():
-    options = "--kinds", "python", "--programs", 100, "--seconds", 600
+    options = "--kinds", "python,step", "--programs", 100, "--seconds", 600
     found = json.loads(run(sys.executable, PROGRAMS / "generator", *options, timeout=900).stdout)
     assert (found["programs"], found["faults"]) == (100, 0)
     assert found["paths"]["trace"] > 1000

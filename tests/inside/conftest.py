@@ -56,6 +56,9 @@ def hook(monkeypatch):
         return runner, outputs
 
     monkeypatch.setattr(dispatch, "run", counted)
+    # A test's own helpers would be traced as steps, and hide what it is about.
+    monkeypatch.setattr(hook_module("state").runtime, "look", lambda: None)
+    hook_module("tracer.steps.step").release_all()
     yield found
     # pytest shows this only for a test that failed.
     print(*found._log, sep="\n")

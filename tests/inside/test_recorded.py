@@ -446,12 +446,12 @@ def while_tracing(monkeypatch, step):
     """Its frame passes for the runtime's own, so the recorder lets it run."""
     trace = hook_module("tracer.trace")
 
-    def interrupted(*args, keep=trace.keep_failures):
+    def interrupted(*args, own=trace.Trace._traced):
         step()
-        return keep(*args)
+        return own(*args)
 
     interrupted.__code__ = interrupted.__code__.replace(co_filename=trace.__file__)
-    monkeypatch.setattr(trace, "keep_failures", interrupted)
+    monkeypatch.setattr(trace.Trace, "_traced", interrupted)
 
 
 def test_a_signal_handler_runs_whole_while_a_call_is_traced(keras, hook, monkeypatch):

@@ -55,7 +55,6 @@ def plain_step(net, x=X, y=Y):
 @pytest.fixture
 def whole(hook, monkeypatch):
     """For each step's name, how many of its calls a trace has answered."""
-    hook_module("tracer.steps.step").release_all()
     hook_module("hooks.steps").patches(None)
     counts, target = collections.Counter(), hook_module("tracer.steps.target").StepTarget
 
