@@ -73,6 +73,14 @@ def test_the_example_that_a_plain_trace_gets_wrong(tmp_path):
     assert "scaled: its eager calls are traced" in done.stderr
 
 
+def test_the_example_of_a_step(tmp_path):
+    program = tmp_path / "example.py"
+    program.write_text("import tensorflow as tf\n" + blocks("docs/steps.md", "python")[0])
+    done = run("zentf-run", "-v", program, env={"ZENTF_LAUNCH_PATIENCE": "0"})
+    assert done.stdout == "3000 3000\n"
+    assert "step: its eager calls are traced" in done.stderr
+
+
 def anchors(page):
     titles = re.findall("^#+ (.*)", page.read_text(), re.M)
     return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}

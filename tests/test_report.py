@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import sys
 from types import SimpleNamespace
@@ -246,6 +247,29 @@ def test_the_report_says_where_the_rest_went_and_whose_code_it_was(tmp_path):
         > {"where": f"{tmp_path}/run.py:2", "package": "physics"}.items()
     )
     assert done.stderr.index("program: ") < done.stderr.index("run.py:3 via physics")
+
+
+UNTRACEABLE = """
+import time, keras, tensorflow as tf
+def step(x):
+    for _ in range(50):
+        x = tf.sin(x)
+    print(end="")
+def write(writer=tf.io.TFRecordWriter("records")):
+    writer.write(b"x" * 99)
+layer, rows = keras.layers.Normalization(), tf.data.Dataset.from_tensors([[1.0]]).repeat(500)
+for work in (lambda: step(tf.ones(1)), write, lambda: layer.adapt(rows)):
+    end = time.monotonic() + 2.5
+    while time.monotonic() < end:
+        work()
+"""
+
+
+def test_a_refused_function_is_named_with_its_line_and_no_hint_asks_the_impossible(tmp_path):
+    (tmp_path / "run.py").write_text(UNTRACEABLE)
+    run("zentf-run", "--report", "r.json", "run.py", cwd=tmp_path)
+    (hint,) = json.loads((tmp_path / "r.json").read_text())["hints"]
+    assert re.search(r"callable at step, .*run.py:6: it calls `print`.* would save up to", hint)
 
 
 def test_a_fit_compares_its_steps_and_counts_the_rest_on_both_sides(site):

@@ -6,7 +6,7 @@ if TYPE_CHECKING:
     from .api import LaunchError, Machine, Plan, Request, plan, probe
     from .enabling import disable, enable, report
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["LaunchError", "Machine", "Plan", "Request"]
 __all__ += ["disable", "enable", "plan", "probe", "report"]
 

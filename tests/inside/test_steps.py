@@ -422,3 +422,61 @@ def test_sonnet_modules_and_optimizers_are_traced(as_plain):
             yield step(X), model.variables
 
     as_plain(work)
+
+
+def test_a_large_array_is_indexed_in_python_and_never_copied(as_plain):
+    data = np.zeros((100_000, 4), "float32")
+
+    def work():
+        net, data[:] = Net(), np.arange(4)
+
+        def step():
+            return plain_step(net, data[np.random.randint(len(data), size=6)])
+
+        for _ in range(STEPS):
+            data[:] += 0.01
+            yield step()
+        steps = hook_module("tracer.steps.step")._steps.values()
+        guards = [calls._guards for each in steps for calls in each._calls.values()]
+        assert not [x for each in guards for x in each.reads.values() if "data" in str(x.source)]
+
+    as_plain(work)
+
+
+def test_a_recursive_function_keeps_its_depth(whole):
+    def nested(x, depth):
+        return nested(tf.sin(x), depth - 1) if depth else x
+
+    for _ in range(STEPS):
+        nested(X, 20)
+    assert nested(X, sys.getrecursionlimit() - len(inspect.stack(0)) - 50).shape == X.shape
+
+
+def test_a_count_that_another_thread_moves_on_meanwhile_is_not_lost(whole, monkeypatch):
+    adam, trace = Adam(Net()), hook_module("tracer.trace").Trace
+    for _ in range(STEPS):
+        adam.step(X)
+
+    def overtaken(self, args, run=trace._run):
+        adam.count += 100
+        return run(self, args)
+
+    monkeypatch.setattr(trace, "_run", overtaken)
+    adam.step(X)
+    assert adam.count == STEPS + 101
+
+
+def test_a_long_call_is_not_recorded_to_its_end(hook, whole):
+    hooks = []
+
+    def step(turns):
+        x = X
+        for _ in range(turns):
+            x = tf.sin(x)
+        if turns > 20:
+            hooks.append(sys.gettrace())
+
+    while not hook_module("tracer.steps.step")._steps:
+        step(20)
+    step(7000)
+    assert (hooks, hook.said("runs too long")) == ([None], 1)

@@ -90,6 +90,8 @@ class _Thread(threading.local):
     session_only_reads = False
     # The calling layer may yet be traced as a whole, so its parts need no traces of their own.
     caller_may_be_traced = False
+    # The functions of the user's that were entered through their stubs.
+    running_steps: tuple[Any, ...] = ()
     # During a verification: each set of admitted sizes, with the sizes that a body has just met.
     sizes_met: list[tuple[set[Hashable], Hashable]] | None = None
     # The report's row that this time counts towards, and the outermost row around that one.

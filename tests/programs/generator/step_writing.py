@@ -71,6 +71,8 @@ OTHERS = [
     "x = x + tf.gather([1.0, 2.0], at // 40)",
     "x = x + 1 / (at % 19)",
     "x = x + TABLE[at % 3]",
+    "x = x + DATA[own.integers(len(DATA), size=1)]",
+    "x = x + DATA[at : at + 1]\nDATA[at + 1] += 1",
     "x = x + tf.random.normal([3])",
     "x = x * tf.random.uniform(tf.shape(x), 0.5, 1 + rate)",
     "x = x + tf.cast(tf.random.uniform([], maxval=3, dtype=tf.int64), x.dtype)",
@@ -101,6 +103,7 @@ RESULTS = ["loss", "float(loss), at", "loss.numpy(), results", "None", "gradient
 STEP = """
 import random
 own, TABLE = np.random.default_rng(0), np.arange(9.0).reshape(3, 3)
+DATA = own.normal(size=(50_000, 3))
 w, spare, table = tf.Variable([1.0, 0.5, 2.0]), tf.Variable(1.0), tf.Variable(tf.ones((3, 3)))
 seen, mean, held = tf.Variable(0.0, trainable=False), keras.metrics.Mean(), tf.Module()
 held.w, weights = w, [w, spare, model.dense.kernel, table]
@@ -121,6 +124,7 @@ self = trainer = Trainer()
 {after}
 def between(at):
     global {names}
+    DATA[at] = at % 2
 {between}
 def whole_state():
     return [state(), w, spare, table, seen, mean.result(), model.norm.moving_mean, {state}]

@@ -27,20 +27,22 @@ def signature(
     tensors: list[Any],
     sized: Callable[[Any], Any] = tuple,
     other: Callable[[Any], Any] = _unknown,
-    literals: tuple[type, ...] = _LITERALS,
+    is_other: Callable[[Any], bool] | None = None,
 ) -> Any:
-    """Collects the tensors. `other` describes a value of any further type, or raises TypeError."""
+    """Collects the tensors. `other` describes any further value, or raises TypeError."""
     kind = type(value)
     if kind is core.EagerTensor and (dtype := core.dtype_number_of(value)) not in _HANDLES:
         tensors.append(value)
         return dtype, sized(core.shape_of(value))
     if kind is tuple or kind is list:
-        return kind, *[signature(each, tensors, sized, other, literals) for each in value]
+        return kind, *[signature(each, tensors, sized, other, is_other) for each in value]
     if kind is dict:
         # The tensors go in TensorFlow's order, but Python can see the dictionary's own.
-        items = [signature(value[name], tensors, sized, other, literals) for name in sorted(value)]
+        items = [signature(value[name], tensors, sized, other, is_other) for name in sorted(value)]
         return kind, tuple(map(_literal_key, value)), *items
-    if kind in literals:
+    if is_other and is_other(value):
+        return other(value)
+    if kind in _LITERALS:
         return kind, value
     if kind is np.ndarray and value.dtype.kind in "fiub":
         tensors.append(value)

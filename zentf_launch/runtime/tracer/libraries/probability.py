@@ -11,7 +11,7 @@ _PACKAGE = "tensorflow_probability"
 def _asks_a_cache(recorder: Any, frame: FrameType) -> None:
     """A bijector remembers which tensor it made from which, and gradients follow that."""
     if frame.f_globals["__name__"].startswith(_PACKAGE):
-        recorder.refuse("state", "it uses a bijector, which remembers earlier calls")
+        recorder.refuse("callable", "it uses a bijector, which remembers earlier calls")
 
 
 ADAPTER = Adapter(

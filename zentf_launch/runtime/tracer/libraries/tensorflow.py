@@ -106,5 +106,7 @@ ADAPTER = Adapter(
         "get_seed": _seeds_an_op,
         "push_new_tape": _makes_a_tape,
         "imperative_grad": _takes_gradients,
+        # In a graph, a library may use this in place of a tape.
+        "gradients_v2": _takes_gradients,
     },
 )

@@ -10,6 +10,8 @@ import types
 from collections.abc import Collection, Hashable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ...compat import core
 from .guards import Guards, Read
 from .host_values import Hosts, is_host_data
@@ -17,6 +19,7 @@ from .values import ABSENT, contents_of
 
 # The id of a dictionary, a list or a cell, and a key in it.
 Address = tuple[int, Hashable]
+_LARGEST_GUARDED = 1 << 20
 
 
 class Place(NamedTuple):
@@ -67,6 +70,11 @@ def read_back(writes: list[Write]) -> list[Any]:
     return found
 
 
+def is_dataset(value: Any) -> bool:
+    """An array this large is never guarded or copied. Python takes from it what each call needs."""
+    return type(value) is np.ndarray and value.nbytes > _LARGEST_GUARDED and is_host_data(value)
+
+
 def is_data(value: Any) -> bool:
     """Whether it can be a trace's argument, with no part that is told by its identity."""
     if type(plain := core.storage_of(value)) in (list, tuple, dict):
@@ -105,7 +113,12 @@ class Effects:
         self.draws = 0
 
     def knows(self, place: Place) -> bool:
-        return place.address in self.writes or place.address in self.state
+        """Whether a read of it needs no guard."""
+        is_known = place.address in self.writes or place.address in self.state
+        if not (is_known or self.hosts) and is_dataset(value := place.read()):
+            self.new_state.append(place)
+            self.state[place.address], is_known = value, True
+        return is_known
 
     def value_at(self, place: Place) -> Any:
         written = self.writes.get(place.address)

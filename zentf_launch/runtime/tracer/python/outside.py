@@ -25,11 +25,13 @@ from .sources import Source
 from .values import ABSENT, SCALARS, Sort, attributes_of, is_users, lookup_in_class, sort_of
 
 _HOOK = "__getattribute__"
+_MOST_GUARDED_BYTES = 1 << 26
 _SLICES = (int, slice, type(None), type(...))
 
 
 def _bytes_of(array: Any, key: Any) -> tuple[Any, ...]:
-    part = np.asarray(array[key])
+    if (part := np.asarray(array[key])).nbytes > _MOST_GUARDED_BYTES:
+        raise ValueError("it reads an array that is too large to guard")
     return part.shape, part.dtype.str, part.tobytes()
 
 

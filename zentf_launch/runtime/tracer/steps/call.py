@@ -12,13 +12,12 @@ from ...state import runtime
 from ...targets.arguments import signature
 from .. import attached
 from ..call import Call
-from ..python.effects import Address, Place
+from ..python.effects import Address, Place, is_dataset
 from ..python.host_values import Hosts, is_host_data
 from ..python.values import ABSENT, Sort, sort_of
 
 # A longer list of numbers is data, which belongs in an array.
 _MOST_NUMBERS = 256
-_LITERALS = (bool, str, type(None))
 _BY_IDENTITY = (Sort.INSTANCE, Sort.FUNCTION, Sort.CLASS, Sort.MODULE, Sort.VALUE)
 
 
@@ -49,6 +48,10 @@ def _has_parts(value: Any) -> bool:
     return type(value) is tf.IndexedSlices or bool(tf.nest.is_nested(value))
 
 
+def _stays_in_python(value: Any) -> bool:
+    return type(value) is int or is_dataset(value)
+
+
 def _call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     return function(*args, **kwargs)
 
@@ -74,17 +77,18 @@ class StepCall(Call):
         self.shape, self.given_numbers = self._shape_for(self.variables), len(self.numbers)
         self.places: list[Place] = self.shape.state
         self.state = self._state or [each.read() for each in self.places]
-        self._fixed = [at for at in range(self.given_numbers) if at not in self.shape.changing]
+        unchanged = (at for at in range(self.given_numbers) if at not in self.shape.changing)
+        self._fixed = [at for at in unchanged if type(self.numbers[at]) is not np.ndarray]
         fixed = [(at, repr(self.numbers[at])) for at in self._fixed]
         return arguments, self._describe(self.state), *fixed
 
     def _describe(self, value: Any) -> Any:
-        return signature(value, self.tensors, len, self._describe_other, _LITERALS)
+        return signature(value, self.tensors, len, self._describe_other, _stays_in_python)
 
     def _describe_other(self, value: Any) -> Any:
         if is_host_data(value) and len(self.numbers) < _MOST_NUMBERS:
             self.numbers.append(value)
-            return type(value)
+            return (value.dtype, value.shape) if type(value) is np.ndarray else type(value)
         is_object = sort_of(value) in _BY_IDENTITY and not _has_parts(value)
         if is_object and not is_host_data(value):
             self.variables.append(value)

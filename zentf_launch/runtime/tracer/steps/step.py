@@ -22,7 +22,7 @@ from ..call import run_plainly
 from ..eager_calls import EagerCalls, eager_mode
 from ..exclusive import only_tracer
 from ..python import values
-from ..python.effects import Effects, Place, changed_places
+from ..python.effects import Effects, Place, changed_places, is_dataset
 from ..python.guards import Guards
 from ..python.record import Reached, Record
 from ..refusals import Refused
@@ -35,6 +35,7 @@ from .target import StepTarget
 _MOST_SETS_OF_OBJECTS, _FULL_COLLECTION = 4, 2
 # A number in the arguments that has differed from the last call's so often is a trace's input.
 _CHANGES_OF_AN_INPUT = 2
+_UNKNOWN_ARGUMENT = "it is given an object whose state cannot be seen, such as an iterator"
 _steps: dict[tuple[int, ...], "Step"] = {}
 
 
@@ -81,7 +82,8 @@ class StepCalls(EagerCalls):
         return self._add_state(effects.new_state) or is_new
 
     def _note_numbers(self, call: StepCall) -> None:
-        numbers, before = call.numbers[: call.given_numbers], self._numbers
+        numbers = [None if is_dataset(x) else x for x in call.numbers[: call.given_numbers]]
+        before = self._numbers
         for at, (new, old) in enumerate(zip(numbers, before, strict=False)):
             if new != old:
                 self._changes[at] = self._changes.get(at, 0) + 1
@@ -190,6 +192,9 @@ class Step:
             call = StepCall(function, args, kwargs, self._calls_for)
         except TypeError:
             call = None
+            if not self._traced_calls:
+                (calls := self._calls_for([])).explain(_UNKNOWN_ARGUMENT)
+                calls.give_up()
         if call and not eager_mode(call):
             results = call.shape.run(call)
         else:
@@ -224,6 +229,16 @@ def release_all() -> None:
 def enter(function: Any, args: Any, kwargs: Any) -> Any:
     """A stub calls this with a plain copy of its function."""
     step = _steps.get(stubs.key_of(function, function.__code__))
-    if step is None or here.caller_may_be_traced or not tf.executing_eagerly():
+    running = here.running_steps
+    if step and step in running:
+        # The runtime's frames at each level would use up Python's limit on recursion.
+        step.release()
+    if step is None or step in running:
         return function(*args, **kwargs)
-    return step(function, args, kwargs)
+    try:
+        here.running_steps = (*running, step)
+        if here.caller_may_be_traced or not tf.executing_eagerly():
+            return function(*args, **kwargs)
+        return step(function, args, kwargs)
+    finally:
+        here.running_steps = running
