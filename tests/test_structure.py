@@ -66,7 +66,7 @@ def test_private_names_stand_in_one_folder():
     sources = (REPOSITORY / "zentf_launch/runtime").rglob("*.py")
     ours = "as_seen|places|offers|replace|pyopenvino|in_child|start_job|parallel_backends"
     ours += "|results|wake|drop_mismatched"
-    attribute = rf"(?<!self)(?<!os)(?<!sys)\._(?!{ours})[a-z]"
+    attribute = rf"(?<!super\(\))(?<!self)(?<!os)(?<!sys)\._(?!{ours})[a-z]"
     private = re.compile(rf"(from|import) (tensorflow\.|(tf_)?keras\b)|{attribute}")
     found = {path.parent.name for path in sources if private.search(path.read_text())}
     assert found == {"compat"}

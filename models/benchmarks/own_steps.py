@@ -164,9 +164,10 @@ def step_episode(batch: int) -> Workload:
                 chances, value = model(tf.expand_dims(tf.convert_to_tensor(state), 0))
                 push = int(float(chances[0, 1]) > at % 2)
                 moves.append((tf.math.log(chances[0, push]), value[0, 0], -abs(float(state[0]))))
-                state += np.float32(0.05) * np.float32([state[1], push - 0.5 - math.sin(state[0])])
+                state += 0.05 * np.array([state[1], push - 0.5 - math.sin(state[0])], "float32")
             loss = sum(
-                huber([reward], value[None]) - chance * tf.stop_gradient(reward - value)
+                huber(tf.constant([reward]), value[None])
+                - chance * tf.stop_gradient(reward - value)
                 for chance, value, reward in moves
             )
         optimizer.apply(tape.gradient(loss, model.trainable_variables), model.trainable_variables)

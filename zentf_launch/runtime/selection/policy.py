@@ -137,7 +137,7 @@ def trace_of(layers: int, updated_variables: int = 0) -> Offer:
 
 def trace_of_step(ops: int) -> Offer:
     size = 2e6 + 5e4 * ops
-    return trace_of(0)._replace(seconds=0.03 + 0.0005 * ops, memory=Memory(size, size))
+    return trace_of(0)._replace(seconds=0.05 + 0.0003 * ops, memory=Memory(size, size))
 
 
 def pause_between_looks(run_seconds: float, patience: float) -> float:

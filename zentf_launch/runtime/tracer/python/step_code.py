@@ -84,7 +84,7 @@ class StepCode(UsersCode):
         super().__init__(recorder)
         self._effects, self._notes, self._first_op = effects, 0, runtime.recent_op
 
-    def take_note(self, *note: Any) -> Instead | None:  # type: ignore[override]
+    def take_note(self, *note: Any) -> Instead | None:
         self._notes += 1
         ops = runtime.recent_op - self._first_op
         is_long = self._notes > _MOST_NOTES or ops > MOST_OPS_OF_A_STEP

@@ -26,6 +26,8 @@ from .trace import StepTrace
 
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _MOST_FUNCTIONS, _MOST_IN_A_WRAPPER, _DEPTH_IN_A_WRAPPER = 10_000, 16, 4
+# A step that has not been called for so many seconds may hold a model that was dropped.
+_SHORTEST_REST = 1.0
 _CALLS_THAT_PAY, _SLACK_IN_OPS = 100, 100
 # What a frame is, if it is not a function that might be a step.
 _OTHER, _TRACED, _BACKWARD = "other", "traced", "backward"
@@ -121,8 +123,10 @@ class Finder:
         with contained("the search for hot functions", "has missed one"):
             self._sample(op, ops, seconds)
             if now > self._next_sweep:
-                step.forget_dropped_objects()
-                self._next_sweep = now + policy.pause_after(perf_counter() - now, 1)
+                step.forget_dropped_objects(if_idle=True)
+                self._next_sweep = (
+                    now + _SHORTEST_REST + policy.pause_after(perf_counter() - now, 1)
+                )
 
     def _sample(self, op: int, ops: int, seconds: float) -> None:
         found, known = list[tuple[_Heat, FrameType]](), self._roles

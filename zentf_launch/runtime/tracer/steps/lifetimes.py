@@ -9,39 +9,44 @@ import collections
 import gc
 import sys
 import types
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Any
 
 from ...compat import core
 
 # An object that is not looked into counts as alive, and so does all that it refers to.
-_MOST_OBJECTS = 200_000
+_MOST_OBJECTS = 100_000
+_SHARED = type, types.ModuleType, types.FrameType, types.MappingProxyType
 
 
-def _is_shared(value: Any) -> bool:
-    kind = type(value)
-    if kind is dict:
-        name = value.get("__name__") if "__builtins__" in value else None
-        return type(name) is str and getattr(sys.modules.get(name), "__dict__", None) is value
-    shared = type, types.ModuleType, types.FrameType, core.FuncGraph, core.AtomicFunction
-    return issubclass(kind, shared) or not gc.is_tracked(value)
+def _shared_ids(classes: Iterable[type]) -> set[int]:
+    """The namespaces of modules and of these classes, through which all the heap is reached."""
+    modules = (x for x in list(sys.modules.values()) if issubclass(type(x), types.ModuleType))
+    namespaces = gc.get_referents(*modules, *classes)
+    return {id(each) for each in namespaces if type(each) is dict}
 
 
-def _walk(holder: Any) -> tuple[dict[int, Any], dict[int, list[int]]]:
+def _walk(holder: Any, shared: set[int]) -> tuple[dict[int, Any], dict[int, list[int]]]:
     """The objects that it leads to by their ids, and for each the ids that it refers to."""
     objects, edges, pending = {id(holder): holder}, dict[int, list[int]](), [id(holder)]
+    opaque = *_SHARED, core.FuncGraph, core.AtomicFunction, core.Context
     for at in pending:
-        inner = {id(x): x for x in gc.get_referents(objects[at]) if not _is_shared(x)}
-        edges[at] = [id(x) for x in gc.get_referents(objects[at]) if id(x) in inner]
-        if len(objects) < _MOST_OBJECTS:
-            pending += inner.keys() - objects.keys()
-            objects |= inner
+        edges[at] = own = []
+        for inner in filter(gc.is_tracked, gc.get_referents(objects[at])):
+            if (key := id(inner)) in objects:
+                own.append(key)
+            elif not (key in shared or issubclass(type(inner), opaque)):
+                own.append(key)
+                objects[key] = inner
+                pending.append(key)
+        if len(objects) > _MOST_OBJECTS:
+            break
     return objects, edges
 
 
-def alone_holds_any(holder: Any, ids: Collection[int]) -> bool:
+def alone_holds_any(holder: Any, ids: Collection[int], classes: Iterable[type]) -> bool:
     """Whether one of the objects with these ids can be reached only through `holder`."""
-    objects, edges = _walk(holder)
+    objects, edges = _walk(holder, _shared_ids(classes))
     inside = collections.Counter(each for found in edges.values() for each in found)
     # The dictionary has one reference to each, and the question itself another.
     alive = [at for at in objects if sys.getrefcount(objects[at]) - 2 > inside[at]]

@@ -49,9 +49,9 @@ class StepCalls(EagerCalls):
         self._step = weakref.proxy(step)
         self.state, self.changing, self.generators = list[Place](), set[int](), list[Any]()
         # Of the last recording: its eager ops, its weights' shapes, its guards and its objects.
-        self.ops, self.outline, self._guards, self.object_ids = 0, "", Guards(), set[int]()
+        self.ops, self.outline, self._guards, self._object_ids = 0, "", Guards(), set[int]()
         self._numbers, self._changes = list[Any](), dict[int, int]()
-        self._written, self._looks_for_changes = set[int](), False
+        self._written, self._looks_for_changes, self.was_called = set[int](), False, True
 
     def give_up(self) -> None:
         self._step.release(self.site)
@@ -75,11 +75,15 @@ class StepCalls(EagerCalls):
         assert effects
         reached = [value for _, value in record.reached.values.values()]
         self._guards, self._written = record.guards, {at for at, _ in effects.writes}
-        self.object_ids = {id(x) for x in reached if _can_be_missed(x)}
+        self._object_ids = {id(x) for x in reached if _can_be_missed(x)}
         self.outline = repr([tuple(each.shape) for each in record.variables])
         known, self.generators = self.generators, list(effects.generators.values())
         is_new = not effects.generators.keys() <= set(map(id, known))
         return self._add_state(effects.new_state) or is_new
+
+    def alone_holds_an_object(self) -> bool:
+        classes = (each.kind for each in self._guards.classes.values())
+        return lifetimes.alone_holds_any(self, self._object_ids, classes)
 
     def _note_numbers(self, call: StepCall) -> None:
         numbers = [None if is_dataset(x) else x for x in call.numbers[: call.given_numbers]]
@@ -123,6 +127,7 @@ class StepCalls(EagerCalls):
         return None if is_worth_it else "it runs too few ops to gain"
 
     def _run(self, call: Any) -> Any:
+        self.was_called = True
         if here.plain:
             # The report times a few calls in this way, which says nothing against the step.
             self._step.note_traced_call()
@@ -174,9 +179,10 @@ class Step:
         self._eager_calls, self._eager_seconds = 0, 0.0
         self._traced_calls += 1
 
-    def forget_dropped_objects(self) -> None:
-        for key in list(self._calls):
-            if lifetimes.alone_holds_any(self._calls[key], self._calls[key].object_ids):
+    def forget_dropped_objects(self, *, if_idle: bool) -> None:
+        for key, calls in list(self._calls.items()):
+            was_called, calls.was_called = calls.was_called, False
+            if not (if_idle and was_called) and calls.alone_holds_an_object():
                 self._calls.pop(key, None)
 
     def _calls_for(self, objects: list[Any]) -> StepCalls:
@@ -210,13 +216,13 @@ class Step:
 
 def _before_collection(phase: str, details: dict[str, int]) -> None:
     if phase == "start" and details["generation"] == _FULL_COLLECTION:
-        forget_dropped_objects()
+        forget_dropped_objects(if_idle=False)
 
 
-def forget_dropped_objects() -> None:
+def forget_dropped_objects(*, if_idle: bool) -> None:
     with contained():
         for step in list(_steps.values()):
-            step.forget_dropped_objects()
+            step.forget_dropped_objects(if_idle=if_idle)
 
 
 def release_all() -> None:
