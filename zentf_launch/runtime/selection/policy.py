@@ -69,8 +69,8 @@ _AUDITS_TO_CLEAR_A_DOUBT = 4
 CLEAR_LEAD = 1.5
 # A function is tried as a step after its eager ops have taken this long, and so much of its time.
 _SECONDS_OF_A_HOT_STEP, _SHARE_OF_A_HOT_STEP = 0.05, 0.2
-# Each try that fails makes the wait for the next this many times as long.
-_WAIT_AFTER_A_TRY = 16
+# After a try that failed, the next waits for this many times its cost, and longer with each one.
+_WAIT_AFTER_A_TRY, _GROWTH_OF_THAT_WAIT = 10, 4
 # A call of fewer ops gains nothing as a graph, and one of more is a loop that would be unrolled.
 _FEWEST_OPS_OF_A_STEP, MOST_OPS_OF_A_STEP = 6, 6000
 # What an op's Python and dispatch can take. Under `tape.gradient`, its backward graph counts too.
@@ -156,12 +156,13 @@ def saving_of_ops(ops: int, seconds: float, *, is_backward: bool) -> float:
 
 
 def is_hot_step(
-    calls: int, most_ops: int, saving: float, seconds: float, tries: int, patience: float
+    calls: int, most_ops: int, saving: float, seconds: float, tries: int, ops: int, patience: float
 ) -> bool:
     """Of a function that took `seconds` in the calls that were seen, and was tried so often."""
-    wait = _WAIT_AFTER_A_TRY**tries
-    is_repeated = calls >= max(_FEWEST_CALLS * patience, 2) * wait**0.5
-    least = patience * max(_SECONDS_OF_A_HOT_STEP * wait, _SHARE_OF_A_HOT_STEP * seconds)
+    growth = _GROWTH_OF_THAT_WAIT**tries
+    is_repeated = calls >= max(_FEWEST_CALLS * patience, 2) * growth
+    wait = growth * _WAIT_AFTER_A_TRY * trace_of_step(ops).seconds if tries else 0
+    least = patience * max(_SECONDS_OF_A_HOT_STEP, wait, _SHARE_OF_A_HOT_STEP * seconds)
     return bool(is_repeated and most_ops <= MOST_OPS_OF_A_STEP and saving >= least)
 
 

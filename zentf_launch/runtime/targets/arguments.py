@@ -1,6 +1,8 @@
 """Takes a call's arguments apart and puts its results together, faster than tf.nest does."""
 
-from collections.abc import Callable, Sequence
+import itertools
+import operator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +11,7 @@ import tensorflow as tf
 from ..compat import core
 from ..feeding.feed import Feed
 
+Packer = Callable[[Sequence[Any]], Any]
 _LITERALS = (bool, int, str, type(None))
 # A trace for an argument of these dtypes depends on more than its dtype and shape.
 _HANDLES = (tf.resource.as_datatype_enum, tf.variant.as_datatype_enum)
@@ -53,14 +56,27 @@ def signature(
     return other(value)
 
 
-def packer(structure: Any) -> Callable[[Sequence[Any]], Any] | None:
-    """From flat tensors to `structure`, if that is one tensor or a plain collection of them."""
+def _is_tensor(value: Any) -> bool:
+    return isinstance(value, tf.Tensor)
+
+
+def _packer(structure: Any, places: Iterator[int], is_leaf: Callable[[Any], bool]) -> Packer:
     kind = type(structure)
-    if isinstance(structure, tf.Tensor):
-        return lambda tensors: tensors[0]
-    if kind is dict and all(isinstance(each, tf.Tensor) for each in structure.values()):
-        places = [(name, sorted(structure).index(name)) for name in structure]
-        return lambda tensors: {name: tensors[at] for name, at in places}
-    if kind in (tuple, list) and structure and all(isinstance(x, tf.Tensor) for x in structure):
-        return lambda tensors: kind(tensors)
-    return None
+    if kind is dict:
+        parts = {name: _packer(structure[name], places, is_leaf) for name in sorted(structure)}
+        named = [(name, parts[name]) for name in structure]
+        return lambda flat: {name: pack(flat) for name, pack in named}
+    if kind in (tuple, list):
+        items = [_packer(each, places, is_leaf) for each in structure]
+        return lambda flat: kind([pack(flat) for pack in items])
+    if tf.nest.is_nested(structure) or not is_leaf(structure):
+        raise TypeError
+    return operator.itemgetter(next(places))
+
+
+def packer(structure: Any, is_leaf: Callable[[Any], bool] = _is_tensor) -> Packer | None:
+    """From flat leaves to `structure`, if that has only plain containers and such leaves."""
+    try:
+        return _packer(structure, itertools.count(), is_leaf)
+    except TypeError:
+        return None

@@ -15,6 +15,7 @@ from ..selection.controller import Controller
 from ..state import here, runtime
 from .call import Call, run_plainly
 from .exclusive import is_debugged
+from .refusals import Refused
 from .target import EagerTarget
 
 _MOST_KINDS, _MOST_WITHOUT_SIDECAR = 16, 64
@@ -47,16 +48,19 @@ class EagerCalls:
         self._reason: str | None = None
         self._controllers: dict[Any, Controller] = {}
         # What the user could do about each refusal, by its text.
-        self.hints: dict[str, str] = {}
+        self._hints: dict[str, str] = {}
 
     def __reduce__(self) -> Any:
         """After `disable()`, nothing else keeps it out of a copy of its object."""
         return type(None), ()
 
+    def note_refusal(self, refused: Refused) -> None:
+        self._hints[str(refused)] = refused.cause.hint
+
     def explain(self, reason: str) -> None:
         if self._reason != reason:
             self._reason = self.site.reason = reason
-            hint = self.hints.get(reason)
+            hint = self._hints.get(reason)
             self.site.advice = f"runs eagerly, as {reason}: {hint}" if hint else ""
             if reason:
                 log.add("refused", self.name, f"not traced: {reason}" + f"; {hint}" * bool(hint))

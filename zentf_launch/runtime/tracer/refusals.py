@@ -1,5 +1,6 @@
 """Why a call is not traced: a kind, the user's line, and a hint. The report prints all three."""
 
+from types import CodeType
 from typing import Literal, NamedTuple
 
 from ..engines.contract import Postponed
@@ -36,6 +37,8 @@ class Unmodelled(NamedTuple):
     what: str
     # The function, file and line of the user's that did it. None if only libraries were running.
     where: str | None = None
+    # The user's functions that were running.
+    within: tuple[CodeType, ...] = ()
 
     @property
     def hint(self) -> str:

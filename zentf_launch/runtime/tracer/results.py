@@ -1,6 +1,7 @@
 """All that Python can see of a call's results: their structure, and which are one object."""
 
 from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -116,8 +117,7 @@ class Results:
                 known.append(tensor)
             elif known[place] is not tensor:
                 raise Refusal("which of its results are one object may depend on sizes or values")
-        self._structure = traced
-        self._pack = packer(traced) if self._count == len(self._leaves) else None
+        self._pack = packer(traced, lambda leaf: True) or partial(tf.nest.pack_sequence_as, traced)
         return known[self._first_computed :]
 
     def packed(
@@ -129,10 +129,10 @@ class Results:
         if self.links:
             attached.restore(outputs, self.links)
             outputs = outputs[: self._count]
-        if self._pack:
+        if self._count == len(self._leaves):
             return self._pack(outputs)
         given = iter(outputs)
         flat = [next(given) if leaf is _TENSOR else leaf for leaf in self._leaves]
         for at, slot in self._hosted.items():
             flat[at] = hosted[slot]
-        return tf.nest.pack_sequence_as(self._structure, flat)
+        return self._pack(flat)

@@ -235,7 +235,7 @@ class EagerTarget(Target):
         try:
             return self._build(recipe, sample)
         except Refused as refused:
-            self._calls.hints[str(refused)] = refused.cause.hint
+            self._calls.note_refusal(refused)
             raise
 
     def verify(self, runner: Runner, sample: Observed) -> bool:

@@ -111,6 +111,8 @@ class Effects:
         # The generators of random numbers that it drew from, and its draws from TensorFlow's.
         self.generators: dict[int, Any] = {}
         self.draws = 0
+        # The number of the eager op after which Python first saw a tensor's value.
+        self.first_look = 0
 
     def knows(self, place: Place) -> bool:
         """Whether a read of it needs no guard."""

@@ -119,6 +119,8 @@ class HostProgram:
         values = [None] * self.size
         for slot, at in self.given.items():
             values[slot] = given[at]
+        if not self.early:
+            return values
         try:
             with np.errstate(divide="raise", over="raise", invalid="raise"):
                 if all(each.test(each.run(values)) == each.expected for each in self.early):

@@ -28,7 +28,7 @@ from ..refusals import Kind, Unmodelled
 from . import values
 from .callees import Callees
 from .effects import Effects
-from .instrumented import Listener, is_instrumented, listening
+from .instrumented import Listener, is_instrumented, listening, plain_code
 from .outside import Outside
 from .record import Reached, Record, place_of, values_of
 from .sources import ARGUMENTS, OWNER, Source
@@ -75,14 +75,13 @@ class Recorder:
         """To the thread that asks."""
         return self._is_on and listening.recorder is self._listener
 
-    def _where(self) -> str | None:
-        for frame in frames(until=self._root):
-            if is_instrumented(frame.f_code):
-                return place_of(frame.f_code, frame.f_lineno)
-        return None
+    def _unmodelled(self, kind: Kind, what: str, where: str | None = None) -> Unmodelled:
+        running = [(x.f_code, x.f_lineno) for x in frames(self._root) if is_instrumented(x.f_code)]
+        where = where or next((place_of(*each) for each in running), None)
+        return Unmodelled(kind, what, where, tuple(plain_code(code) for code, _ in running))
 
     def refuse(self, kind: Kind, what: str, where: str | None = None) -> None:
-        refusal = Unmodelled(kind, what, where or self._where())
+        refusal = self._unmodelled(kind, what, where)
         if not (self._waives and refusal.can_be_waived):
             self._stop(refusal)
 
@@ -96,7 +95,7 @@ class Recorder:
 
     def fail(self, error: Exception) -> None:
         raise_if_interrupt(error)
-        self._stop(Unmodelled("object", f"it cannot be recorded ({brief(error)})", self._where()))
+        self._stop(self._unmodelled("object", f"it cannot be recorded ({brief(error)})"))
 
     # What the interpreter reports.
 

@@ -136,6 +136,15 @@ class StepCode(UsersCode):
                 return Instead(lambda: holder[tf.convert_to_tensor(key)])
         return super().item.__wrapped__(self, frame, holder, key)  # type: ignore[no-any-return]
 
+    def _note_look(self) -> None:
+        self._effects.first_look = self._effects.first_look or next(runtime.eager_ops)
+
+    @listens
+    def tested(self, frame: FrameType, value: Any) -> None:
+        if _is_tensor(value):
+            self._note_look()
+        super().tested.__wrapped__(self, frame, value)
+
     # Writes.
 
     def _write(self, write: Write, value: Any) -> None:
@@ -252,6 +261,7 @@ class StepCode(UsersCode):
         if type(callee) in (types.MethodType, types.BuiltinMethodType):
             receiver, name = callee.__self__, callee.__name__
             if name == "numpy" and _is_tensor(receiver):
+                self._note_look()
                 return None
             if type(receiver) in streams.GENERATORS and name in streams.DRAWS:
                 self._callees.use_all([*args, *kwargs.values()], by_library=False)
@@ -260,6 +270,8 @@ class StepCode(UsersCode):
             is_addition = name == "append" and is_list and len(args) == 1 and not kwargs
             if is_addition and self._outside.source_of(receiver) and not is_users(type(receiver)):
                 return Instead(partial(self._appended, callee, receiver, *args))
+        if args and _is_tensor(args[0]) and any(callee is each for each in (bool, *_CONVERSIONS)):
+            self._note_look()
         super().call.__wrapped__(self, frame, callee, *args, **kwargs)
         found = self._on_host(callee, args, kwargs)
         return Instead(found) if found else None

@@ -4,6 +4,7 @@ The outermost function that is called again and again becomes a `Step`. If it ca
 is left alone for much longer, and the functions that it calls have their turn.
 """
 
+import functools
 import gc
 import inspect
 import weakref
@@ -18,7 +19,7 @@ from ...process.ownership import KERAS, frames, is_library, package_of_code
 from ...reporting.usage import Site
 from ...selection import policy
 from ...state import here, runtime
-from ..exclusive import is_debugged, tracing
+from ..exclusive import collector_paused, is_debugged, tracing
 from ..libraries import adapter_of
 from ..python.instrumented import is_instrumented, plain_code
 from . import step
@@ -41,6 +42,8 @@ class _Heat:
         # All the time under it, and the part that a trace of it could save.
         self.seconds = self.seconds_in_ops = 0.0
         self.tries, self.is_taken, self.next_call_by = 0, False, 0
+        # The eager ops of one call, once a try has counted them.
+        self.ops = 0
         # The report's row that says why it was last refused.
         self.site: Site | None = None
         # The functions that are known to have this code.
@@ -48,11 +51,10 @@ class _Heat:
 
     def is_due(self) -> bool:
         seen = self.calls, self.most_ops, self.seconds_in_ops, self.seconds
-        return policy.is_hot_step(*seen, self.tries, runtime.config.patience)
+        return policy.is_hot_step(*seen, self.tries, self.ops, runtime.config.patience)
 
-    def released(self, traced_calls: int, site: Site | None) -> None:
-        self.site = site if site and site.reason else None
-        self.tries = 0 if traced_calls > _CALLS_THAT_PAY else self.tries
+    def start_afresh(self, ops: int) -> None:
+        self.ops = ops
         self.is_taken, self.calls, self.seconds, self.seconds_in_ops = False, 0, 0.0, 0.0
 
 
@@ -158,12 +160,26 @@ class Finder:
             if heat.is_taken and op < heat.next_call_by:
                 break
 
+    def _released(self, heat: _Heat, outcome: step.Outcome) -> None:
+        heat.site = outcome.site if outcome.site and outcome.site.reason else None
+        heat.tries = 0 if outcome.traced_calls > _CALLS_THAT_PAY else heat.tries
+        heat.start_afresh(outcome.ops)
+        # What stopped it would stop the functions between it and that line too.
+        for code in outcome.refused_within:
+            inner = self._roles.setdefault(id(code), (code, _Heat(code)))[1]
+            if type(inner) is _Heat and not inner.is_taken:
+                inner.tries = max(inner.tries, heat.tries)
+                inner.start_afresh(outcome.ops)
+
     def _search(self, heats: list[_Heat]) -> None:
         """A closure has no name to look up, so this walks the whole heap."""
         if (start := perf_counter()) < self._next_search:
             return
         by_code = {id(each.code): each for each in heats}
-        for found in gc.get_referrers(*(each.code for each in heats)):
+        # Some extensions allocate as they are walked. A collection just then crashes Python 3.11.
+        with collector_paused():
+            referrers = gc.get_referrers(*(each.code for each in heats))
+        for found in referrers:
             if type(found) is FunctionType and (heat := by_code.get(id(found.__code__))):
                 heat.functions.add(found)
         seconds = perf_counter() - start
@@ -178,7 +194,7 @@ class Finder:
             self._search(list(stack))
         for function in list(heat.functions)[: policy.MOST_CLOSURES]:
             if function.__code__ is heat.code:
-                step.Step(function, heat.released)
+                step.Step(function, functools.partial(self._released, heat))
                 heat.is_taken = True
         heat.tries += heat.is_taken
         return heat.is_taken

@@ -8,8 +8,8 @@ import gc
 import weakref
 from collections.abc import Callable
 from time import perf_counter
-from types import FunctionType
-from typing import Any
+from types import CodeType, FunctionType
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
@@ -50,11 +50,18 @@ class StepCalls(EagerCalls):
         self.state, self.changing, self.generators = list[Place](), set[int](), list[Any]()
         # Of the last recording: its eager ops, its weights' shapes, its guards and its objects.
         self.ops, self.outline, self._guards, self._object_ids = 0, "", Guards(), set[int]()
+        self._refused_within: tuple[CodeType, ...] = ()
+        # A step that computes on after it has looked at a tensor will probably be refused.
+        self.is_promising = True
         self._numbers, self._changes = list[Any](), dict[int, int]()
         self._written, self._looks_for_changes, self.was_called = set[int](), False, True
 
+    def note_refusal(self, refused: Refused) -> None:
+        super().note_refusal(refused)
+        self._refused_within = refused.cause.within
+
     def give_up(self) -> None:
-        self._step.release(self.site)
+        self._step.release(self.site, self._refused_within)
 
     def note_answer(self, *, is_traced: bool) -> None:
         if is_traced:
@@ -96,7 +103,7 @@ class StepCalls(EagerCalls):
         self._numbers = numbers
 
     def _screen(self, call: StepCall) -> Any:
-        recorder = new_recorder(Reached(), Effects(call.by_address(call.state)))
+        recorder = new_recorder(Reached(), effects := Effects(call.by_address(call.state)))
         # After a refusal, the layers and functions in the rest of the call may be traced.
         with recorder.at_end as until_refused:
             if not until_refused.enter_context(only_tracer()):
@@ -105,7 +112,8 @@ class StepCalls(EagerCalls):
             with recorder.recording(call.owner, call.variables) as record:
                 first = next(runtime.eager_ops)
                 results = run_plainly(call.eager, holds_parts_back=True)
-        self.ops = next(runtime.eager_ops) - first
+        last = next(runtime.eager_ops)
+        self.ops, self.is_promising = last - first, last - (effects.first_look or last) <= 1
         with contained(self.name, "is not traced"):
             if why := self._obstacle(record):
                 self.explain(why)
@@ -116,8 +124,8 @@ class StepCalls(EagerCalls):
 
     def _obstacle(self, record: Record) -> str | None:
         if record.refusal:
-            self.hints[why := str(Refused(record.refusal))] = record.refusal.hint
-            return why
+            self.note_refusal(refused := Refused(record.refusal))
+            return str(refused)
         reached = [value for _, value in record.reached.values.values()]
         if any(keras_parts.losses_of_call(x) for x in reached if keras_parts.is_layer(x)):
             return "each call adds to model.losses"
@@ -150,12 +158,20 @@ def _can_be_missed(value: Any) -> bool:
     return values.has_watched_attributes(value) or issubclass(type(value), tf.Variable)
 
 
+class Outcome(NamedTuple):
+    """What became of a step."""
+
+    traced_calls: int
+    ops: int
+    # If it was refused: its row of the report, and the functions that were running just then.
+    site: Site | None
+    refused_within: tuple[CodeType, ...]
+
+
 class Step:
     """One function. Once that has its own code again, `on_release` hears what became of it."""
 
-    def __init__(
-        self, function: FunctionType, on_release: Callable[[int, Site | None], None]
-    ) -> None:
+    def __init__(self, function: FunctionType, on_release: Callable[[Outcome], None]) -> None:
         self._code, self.name = function.__code__, function.__qualname__.rpartition("<locals>.")[2]
         self._key, self._on_release = stubs.key_of(function, self._code), on_release
         self._stub = stubs.stub_for(self._code, __name__)
@@ -167,13 +183,13 @@ class Step:
         if _before_collection not in gc.callbacks:
             gc.callbacks.append(_before_collection)
 
-    def release(self, site: Site | None = None) -> None:
+    def release(self, site: Site | None = None, refused_within: tuple[CodeType, ...] = ()) -> None:
         if (function := self._function()) and function.__code__ is self._stub:
             function.__code__ = self._code
-        self._calls = {}
+        ops, self._calls = max((x.ops for x in list(self._calls.values())), default=0), {}
         if _steps.get(self._key) is self:
             del _steps[self._key]
-            self._on_release(self._traced_calls, site)
+            self._on_release(Outcome(self._traced_calls, ops, site, refused_within))
 
     def note_traced_call(self) -> None:
         self._eager_calls, self._eager_seconds = 0, 0.0

@@ -62,6 +62,7 @@ class StepTarget(EagerTarget):
     def __init__(self, calls: Any, call: StepCall) -> None:
         super().__init__(calls, call)
         self._has_run, self._has_learnt = True, False
+        self._is_hopeful = calls.is_promising
 
     def identity(self, call: Any) -> Identity:
         outline = repr((self.name, ADDRESSES.sub("", repr(call.kind))))
