@@ -23,6 +23,7 @@ from ..exclusive import collector_paused, is_debugged, tracing
 from ..libraries import adapter_of
 from ..python.instrumented import is_instrumented, plain_code
 from . import step
+from .stubs import COPY
 from .trace import StepTrace
 
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
@@ -179,8 +180,8 @@ class Finder:
         # Some extensions allocate as they are walked. A collection just then crashes Python 3.11.
         with collector_paused():
             referrers = gc.get_referrers(*(each.code for each in heats))
-        for found in referrers:
-            if type(found) is FunctionType and (heat := by_code.get(id(found.__code__))):
+        for found in (x for x in referrers if type(x) is FunctionType and x.__name__ != COPY):
+            if heat := by_code.get(id(found.__code__)):
                 heat.functions.add(found)
         seconds = perf_counter() - start
         self._next_search = start + policy.pause_after(seconds, runtime.config.patience)
@@ -193,7 +194,7 @@ class Finder:
         if not heat.functions:
             self._search(list(stack))
         for function in list(heat.functions)[: policy.MOST_CLOSURES]:
-            if function.__code__ is heat.code:
+            if function.__code__ is heat.code and step.can_take(function):
                 step.Step(function, functools.partial(self._released, heat))
                 heat.is_taken = True
         heat.tries += heat.is_taken

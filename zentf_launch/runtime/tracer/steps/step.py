@@ -241,6 +241,11 @@ def forget_dropped_objects(*, if_idle: bool) -> None:
             step.forget_dropped_objects(if_idle=if_idle)
 
 
+def can_take(function: FunctionType) -> bool:
+    """Two functions with the same code, globals and cells could not be told apart."""
+    return stubs.key_of(function, function.__code__) not in _steps
+
+
 def release_all() -> None:
     for step in list(_steps.values()):
         step.release()

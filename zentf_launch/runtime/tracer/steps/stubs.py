@@ -14,12 +14,14 @@ from ...process.ownership import package_of
 from ..python import instrumented
 
 _CODE = "<the function's own code>"
+# The name of the plain function that a stub makes for each call.
+COPY = "<a copy of a step>"
 _STUB = """
 def outer({cells}):
     def stub({parameters}):
         zentf_body = lambda: [{cells}]
         zentf_body = zentf_body.__class__(
-            {code!r}, zentf_body.__globals__, None, None, zentf_body.__closure__
+            {code!r}, zentf_body.__globals__, {copy!r}, None, zentf_body.__closure__
         )
         zentf_hook = __import__("sys").modules.get({hook!r})
         if zentf_hook is None:
@@ -51,7 +53,9 @@ def _signature(code: CodeType) -> dict[str, str]:
 def stub_for(code: CodeType, hook: str) -> CodeType:
     """Code that passes each call to `enter` in the module `hook`, with the plain function."""
     cells = ", ".join(code.co_freevars)
-    tree = ast.parse(_STUB.format(cells=cells, code=_CODE, hook=hook, **_signature(code)))
+    tree = ast.parse(
+        _STUB.format(cells=cells, code=_CODE, copy=COPY, hook=hook, **_signature(code))
+    )
     for node in (each for each in ast.walk(tree) if hasattr(each, "lineno")):
         vars(node).update(lineno=1, end_lineno=1, col_offset=0, end_col_offset=0)
     stub = compile(tree, code.co_filename, "exec", dont_inherit=True)
