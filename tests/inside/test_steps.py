@@ -480,3 +480,57 @@ def test_a_long_call_is_not_recorded_to_its_end(hook, whole):
         step(20)
     step(7000)
     assert (hooks, hook.said("runs too long")) == ([None], 1)
+
+
+def counts(given, at, row):
+    given["count"] += 1
+
+
+def clamps(given, at, row):
+    given["count"] = min(given["count"], STEPS - 5)
+
+
+def fills_its_argument(given, at, row):
+    np.cumsum(row, 0, None, row)
+
+
+def converts_twice(given, at, row):
+    watched, other = tf.convert_to_tensor(row), tf.convert_to_tensor(row)
+    with tf.GradientTape() as tape:
+        tape.watch(watched)
+        product = watched * other
+    return tape.gradient(product, watched)
+
+
+def compares_identity(given, at, row):
+    return at is given["count"]
+
+
+def uses_a_key(given, at, row):
+    return {at // STEPS: row}
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [counts, clamps, fills_its_argument, converts_twice, compares_identity, uses_a_key],
+)
+def test_a_changing_argument_keeps_all_that_python_can_see(keras, hook, whole, statement):
+    def work():
+        net = Net()
+
+        def step(given, at, row):
+            return plain_step(net), statement(given, at, row)
+
+        for at in range(STEPS):
+            given, row = {"count": at + (at < STEPS - 3)}, np.arange(3.0) + at
+            loss, found = step(given, at, row)
+            yield (
+                loss,
+                found,
+                given,
+                row,
+                [type(x) is int for x in found or ()] if statement is uses_a_key else 0,
+            )
+
+    assert_as_plain(keras, hook, work)
+    assert whole["step"] or hook.said("step: not traced")

@@ -77,14 +77,15 @@ def _call(module, argument, values, is_taped):
 def _step(module, argument, values, is_taped, at):
     a, b = values
     given, row = eval(argument, {"a": a, "b": b}), np.array([1.0, 2.0, at % 4])
+    notes = {"at": at + (at < 35), "seen": []}
     try:
         module.between(at)
         with tf.GradientTape() if is_taped else contextlib.nullcontext():
-            results = module.trainer.step(given, at, 1 + at % 7 / 4, row)
+            results = module.trainer.step(given, at, 1 + at % 7 / 4, row, notes)
     except Exception as error:
         return type(error).__name__
     draws = tf.random.uniform(()), random.random(), np.random.rand(), module.own.random()
-    return _as_data([results, results is row, draws])
+    return _as_data([results, results is row, row, notes, draws])
 
 
 def run(program):

@@ -64,6 +64,11 @@ NUMBERS = [
 ]
 OTHERS = [
     "x = x + row",
+    "x = x * notes['at']\nnotes['at'] += 1",
+    "notes['at'] = min(notes['at'], 30)",
+    "notes['seen'].append(x)",
+    "x = x + np.cumsum(row, 0, None, row)",
+    "x = x * (2 if at is notes['at'] else 1)",
     "x = x * tf.constant(rate)",
     "x = x * tf.cast(at % 3, x.dtype)",
     "x = x + tf.gather(CONSTANT, at % 2)",
@@ -110,7 +115,7 @@ held.w, weights = w, [w, spare, model.dense.kernel, table]
 optimizer = keras.optimizers.SGD(0.01, momentum=0.5)
 optimizer.build(weights)
 class Trainer:
-    def step(self, inputs, at, rate, row):
+    def step(self, inputs, at, rate, row, notes):
         global {names}
         with tf.GradientTape() as tape:
             results = model(inputs)

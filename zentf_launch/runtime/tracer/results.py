@@ -98,6 +98,8 @@ class Results:
         """What the graph must compute, given the results of the call while it is traced."""
         if outline_of(traced) != self._outline:
             raise Refusal("its results have another structure when it is traced")
+        if HostValue in map(type, tf.nest.flatten(outline_of(traced))):
+            raise Untraceable("it returns a dictionary whose keys change")
         pairs = list(zip(tf.nest.flatten(traced), self._leaves, strict=True))
         # For each leaf that Python computes anew in each call, its slot in the `HostProgram`.
         self._hosted = {at: x.slot for at, (x, _) in enumerate(pairs) if type(x) is HostValue}

@@ -196,13 +196,13 @@ class Hosts:
         given = tuple(args), kwargs or {}
         hosts = [each for each in leaves_of(given) if type(each) is HostValue]
         is_late = any(each.is_late for each in hosts)
-        if not all(map(is_operand, leaves_of(given))) or "out" in given[1]:
+        if not all(map(is_operand, leaves_of(given))):
             self.refuse("value", "it gives a changing number to code that cannot be repeated")
         if is_late and not self._cannot_fail(function, args):
             self.refuse("value", "it looks at a tensor's value")
         if any(each.is_open for each in hosts):
             raise Refusal(_VARIES)
-        own_args, own_kwargs = _mapped(lambda x: x.example if type(x) is HostValue else x, given)
+        own_args, own_kwargs = _mapped(_read_only, given)
         example = function(*own_args, **own_kwargs)
         slots = _mapped(_operand, given)
         if is_late:
@@ -223,6 +223,7 @@ class Hosts:
         return found
 
     def as_tensor(self, value: "HostValue", dtype: Any) -> Any:
+        """A new one each time, as an eager conversion gives. A tape tells them apart."""
         if value.is_late:
             self.refuse("value", "it computes on a tensor's value in Python")
         with tf.init_scope():
@@ -230,7 +231,7 @@ class Hosts:
         if (whole := self._placeholders.get((value.slot, None))) is not None:
             is_narrowed = example.dtype != whole.dtype and not example.dtype.is_floating
             if not is_narrowed:
-                return tf.cast(whole, example.dtype)
+                return tf.stop_gradient(tf.cast(whole, example.dtype))
         if (key := (value.slot, example.dtype)) not in self._placeholders:
             convert = partial(_converted, example.dtype.as_numpy_dtype)
             if value.is_open:
@@ -242,8 +243,13 @@ class Hosts:
             with self._graph.as_default(), tf.control_dependencies(None):
                 self._placeholders[key] = tf.compat.v1.placeholder(example.dtype, example.shape)
             self._graph.add_capture(capture, self._placeholders[key])
-        # An eager conversion gives a new tensor each time, and a tape tells them apart.
         return tf.stop_gradient(self._placeholders[key])
+
+
+def _read_only(value: Any) -> Any:
+    """Its example, in a form that a function which writes to its arguments fails on."""
+    example = value.example if type(value) is HostValue else value
+    return np.broadcast_to(example, example.shape) if type(example) is np.ndarray else example
 
 
 def _operand(value: Any) -> Any:

@@ -28,6 +28,7 @@ from ..refusals import Kind, Unmodelled
 from . import values
 from .callees import Callees
 from .effects import Effects
+from .host_values import HostValue
 from .instrumented import Listener, is_instrumented, listening, plain_code
 from .outside import Outside
 from .record import Reached, Record, place_of, values_of
@@ -226,7 +227,8 @@ class Recorder:
             if not self._is_tracing:
                 return self.refuse("write", f"each call changes `{source}`")
             # A library keeps notes of its own on a graph, but a placeholder must not stay behind.
-            if any(map(tf.is_symbolic_tensor, tf.nest.flatten(attributes.get(name)))):
+            left = tf.nest.flatten(attributes.get(name))
+            if any(type(x) is HostValue or tf.is_symbolic_tensor(x) for x in left):
                 attributes.pop(name) if before is ABSENT else attributes.update({name: before})
                 self.refuse("write", f"each call changes `{source}`")
         if changed := self._guards.first_change(owner):

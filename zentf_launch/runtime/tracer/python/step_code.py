@@ -145,6 +145,13 @@ class StepCode(UsersCode):
             self._note_look()
         super().tested.__wrapped__(self, frame, value)
 
+    @listens
+    def identical(self, frame: FrameType, left: Any, right: Any) -> None:
+        kinds = {type(left), type(right)}
+        if HostValue in kinds and not kinds & {bool, type(None)}:
+            self._refuse("value", "it asks whether a changing value is a certain object")
+        super().identical.__wrapped__(self, frame, left, right)
+
     # Writes.
 
     def _write(self, write: Write, value: Any) -> None:
@@ -250,8 +257,7 @@ class StepCode(UsersCode):
             and _is_arithmetic(callee)
             and all(map(is_operand, leaves))
         ):
-            has_target = type(callee) is np.ufunc and len(args) > callee.nin
-            return None if has_target else partial(hosts.apply, callee, args, kwargs)
+            return partial(hosts.apply, callee, args, kwargs)
         return None
 
     @listens

@@ -100,6 +100,9 @@ class StepCall(Call):
     def _again(self) -> "StepCall":
         return StepCall(self.owner, self.args, self.kwargs, lambda _: self.shape, self.state)
 
+    def _as_seen(self) -> Any:
+        return super()._as_seen(), list(map(id, self.numbers))
+
     @property
     def hosted(self) -> list[Any]:
         """What its trace's `HostProgram` is given."""

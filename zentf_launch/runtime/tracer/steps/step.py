@@ -20,7 +20,7 @@ from ...selection import policy
 from ...state import here, runtime
 from ..call import run_plainly
 from ..eager_calls import EagerCalls, eager_mode
-from ..exclusive import only_tracer
+from ..exclusive import is_debugged, only_tracer, tracing
 from ..python import values
 from ..python.effects import Effects, Place, changed_places, is_dataset
 from ..python.guards import Guards
@@ -257,8 +257,8 @@ def enter(function: Any, args: Any, kwargs: Any) -> Any:
     """A stub calls this with a plain copy of its function."""
     step = _steps.get(stubs.key_of(function, function.__code__))
     running = here.running_steps
-    if step and step in running:
-        # The runtime's frames at each level would use up Python's limit on recursion.
+    # The runtime's frames would show in a debugger, and use up Python's limit on recursion.
+    if step and (step in running or (is_debugged() and not tracing.locked())):
         step.release()
     if step is None or step in running:
         return function(*args, **kwargs)

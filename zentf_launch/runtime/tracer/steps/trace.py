@@ -1,5 +1,6 @@
 """The trace of a step: one graph, with Python's own arithmetic and writes around it."""
 
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -13,7 +14,7 @@ from ..python.effects import Effects, read_back
 from ..python.host_values import Unsuited, is_host_data
 from ..python.record import Record
 from ..refusals import Refused, Unmodelled, Untraceable
-from ..results import containers_in
+from ..results import containers_in, outline_of
 from ..trace import Trace
 from .call import StepCall
 
@@ -62,7 +63,13 @@ class StepTrace(Trace):
         assert effects and effects.hosts
         hosts = effects.hosts
         args, kwargs, effects.state = call.standing_in(placeholders, hosts)
+        given = args, kwargs, list(effects.state.values())
+        before = outline_of(given), tf.nest.flatten(given)
         results = call.owner(*args, **kwargs), tuple(x for _, x in effects.writes.values())
+        # A write of a changing number may have left the eager call's arguments as they were.
+        is_alike = outline_of(given) == before[0]
+        if not (is_alike and all(map(operator.is_, tf.nest.flatten(given), before[1]))):
+            raise Untraceable("it edits its arguments")
         return [*self._results.outputs_among(results, placeholders), *hosts.tensors]
 
     def _prepared(self, call: Any) -> tuple[list[Any], Callable[[list[Any]], Any]]:
