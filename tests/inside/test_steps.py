@@ -534,3 +534,22 @@ def test_a_changing_argument_keeps_all_that_python_can_see(keras, hook, whole, s
 
     assert_as_plain(keras, hook, work)
     assert whole["step"] or hook.said("step: not traced")
+
+
+def test_arguments_that_never_repeat_or_never_end_are_left_alone(whole):
+    endless, recorded = [], []
+    endless.append(endless)
+
+    def step(net, unused):
+        return plain_step(net)
+
+    def other(batch):
+        recorded.append(None)
+        return plain_step(batch.net)
+
+    net = Net()
+    batches = [types.SimpleNamespace(net=net) for _ in range(STEPS)]
+    losses = [float(step(net, endless)) + float(other(batch)) for batch in batches]
+    assert losses[-1] < losses[0]
+    assert (whole["step"], whole["other"], len(recorded)) == (0, 0, STEPS)
+    assert whole["plain_step"]

@@ -16,8 +16,8 @@ from ..python.effects import Address, Place, is_dataset
 from ..python.host_values import Hosts, is_host_data
 from ..python.values import ABSENT, Sort, sort_of
 
-# A longer list of numbers is data, which belongs in an array.
-_MOST_NUMBERS = 256
+# Longer lists are data, which belongs in an array. Each call would pay for going through them.
+_MOST_NUMBERS, _MOST_LEAVES = 256, 2048
 _BY_IDENTITY = (Sort.INSTANCE, Sort.FUNCTION, Sort.CLASS, Sort.MODULE, Sort.VALUE)
 
 
@@ -48,10 +48,6 @@ def _has_parts(value: Any) -> bool:
     return type(value) is tf.IndexedSlices or bool(tf.nest.is_nested(value))
 
 
-def _stays_in_python(value: Any) -> bool:
-    return type(value) is int or is_dataset(value)
-
-
 def _call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     return function(*args, **kwargs)
 
@@ -68,6 +64,7 @@ class StepCall(Call):
         state: list[Any] | None = None,
     ) -> None:
         self.numbers, self._shape_for, self._state = list[Any](), shape_for, state
+        self._leaves = 0
         # The states of the random streams before the call, if it is a sample.
         self.streams: Sequence[tuple[Any, Any]] = ()
         super().__init__(function, _call, args, kwargs, _OutsideKeras())
@@ -83,7 +80,13 @@ class StepCall(Call):
         return arguments, self._describe(self.state), *fixed
 
     def _describe(self, value: Any) -> Any:
-        return signature(value, self.tensors, len, self._describe_other, _stays_in_python)
+        return signature(value, self.tensors, len, self._describe_other, self._stays_in_python)
+
+    def _stays_in_python(self, value: Any) -> bool:
+        self._leaves += 1
+        if self._leaves + len(self.tensors) > _MOST_LEAVES:
+            raise TypeError
+        return type(value) is int or is_dataset(value)
 
     def _describe_other(self, value: Any) -> Any:
         if is_host_data(value) and len(self.numbers) < _MOST_NUMBERS:

@@ -1,8 +1,4 @@
-"""A function whose calls the runtime has taken over, for as long as that promises to pay.
-
-Its first call on a set of objects is recorded, which shows whether it can be traced, what that
-would cost and which places change. If it cannot, the function gets its own code back at once.
-"""
+"""A function whose calls the runtime has taken over, for as long as that promises to pay."""
 
 import gc
 import weakref
@@ -13,149 +9,22 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from ...compat import keras_parts
-from ...process.interrupts import contained
+from ...process.interrupts import contained, raise_if_interrupt
 from ...reporting.usage import Site
 from ...selection import policy
-from ...state import here, runtime
-from ..call import run_plainly
-from ..eager_calls import EagerCalls, eager_mode
-from ..exclusive import is_debugged, only_tracer, tracing
-from ..python import values
-from ..python.effects import Effects, Place, changed_places, is_dataset
-from ..python.guards import Guards
-from ..python.record import Reached, Record
-from ..refusals import Refused
-from ..tracing import new_recorder
-from . import lifetimes, stubs
+from ...state import here
+from ..eager_calls import eager_mode
+from ..exclusive import is_debugged, tracing
+from . import stubs
 from .call import StepCall
+from .step_calls import StepCalls
 from .stubs import hide_frames  # noqa: F401  The stubs call it here.
-from .target import StepTarget
 
 _MOST_SETS_OF_OBJECTS, _FULL_COLLECTION = 4, 2
-# A number in the arguments that has differed from the last call's so often is a trace's input.
-_CHANGES_OF_AN_INPUT = 2
-_UNKNOWN_ARGUMENT = "it is given an object whose state cannot be seen, such as an iterator"
+# A step that is given new objects in each call would be recorded in each.
+_MOST_FRUITLESS_RECORDINGS = 4
+_UNKNOWN_ARGUMENT = "it is given an argument that a trace cannot take, such as an iterator"
 _steps: dict[tuple[int, ...], "Step"] = {}
-
-
-class StepCalls(EagerCalls):
-    """The calls of a step on one set of objects, and what is known to change between them."""
-
-    target_type = StepTarget
-
-    def __init__(self, step: "Step") -> None:
-        super().__init__(step.name, "function")
-        self._step = weakref.proxy(step)
-        self.state, self.changing, self.generators = list[Place](), set[int](), list[Any]()
-        # Of the last recording: its eager ops, its weights' shapes, its guards and its objects.
-        self.ops, self.outline, self._guards, self._object_ids = 0, "", Guards(), set[int]()
-        self._refused_within: tuple[CodeType, ...] = ()
-        # A step that computes on after it has looked at a tensor will probably be refused.
-        self.is_promising = True
-        self._numbers, self._changes = list[Any](), dict[int, int]()
-        self._written, self._looks_for_changes, self.was_called = set[int](), False, True
-
-    def note_refusal(self, refused: Refused) -> None:
-        super().note_refusal(refused)
-        self._refused_within = refused.cause.within
-
-    def give_up(self) -> None:
-        self._step.release(self.site, self._refused_within)
-
-    def note_answer(self, *, is_traced: bool) -> None:
-        if is_traced:
-            self._step.note_traced_call()
-        else:
-            self._looks_for_changes = True
-
-    def _add_state(self, places: list[Place]) -> bool:
-        known = {each.address for each in self.state}
-        if new := {x.address: x for x in places if x.address not in known}:
-            # The kinds of calls differ from now on.
-            self.state, self._controllers = [*self.state, *new.values()], {}
-        return bool(new)
-
-    def learn(self, record: Record) -> bool:
-        """True if the call used a place or a random stream that was not known to change."""
-        effects = record.effects
-        assert effects
-        reached = [value for _, value in record.reached.values.values()]
-        self._guards, self._written = record.guards, {at for at, _ in effects.writes}
-        self._object_ids = {id(x) for x in reached if _can_be_missed(x)}
-        self.outline = repr([tuple(each.shape) for each in record.variables])
-        known, self.generators = self.generators, list(effects.generators.values())
-        is_new = not effects.generators.keys() <= set(map(id, known))
-        return self._add_state(effects.new_state) or is_new
-
-    def alone_holds_an_object(self) -> bool:
-        classes = (each.kind for each in self._guards.classes.values())
-        return lifetimes.alone_holds_any(self, self._object_ids, classes)
-
-    def _note_numbers(self, call: StepCall) -> None:
-        numbers = [None if is_dataset(x) else x for x in call.numbers[: call.given_numbers]]
-        before = self._numbers
-        for at, (new, old) in enumerate(zip(numbers, before, strict=False)):
-            if new != old:
-                self._changes[at] = self._changes.get(at, 0) + 1
-                if self._changes[at] >= _CHANGES_OF_AN_INPUT:
-                    self.changing = self.changing | {at}
-        self._numbers = numbers
-
-    def _screen(self, call: StepCall) -> Any:
-        recorder = new_recorder(Reached(), effects := Effects(call.by_address(call.state)))
-        # After a refusal, the layers and functions in the rest of the call may be traced.
-        with recorder.at_end as until_refused:
-            if not until_refused.enter_context(only_tracer()):
-                return call.eager()
-            until_refused.callback(setattr, here, "caller_may_be_traced", False)
-            with recorder.recording(call.owner, call.variables) as record:
-                first = next(runtime.eager_ops)
-                results = run_plainly(call.eager, holds_parts_back=True)
-        last = next(runtime.eager_ops)
-        self.ops, self.is_promising = last - first, last - (effects.first_look or last) <= 1
-        with contained(self.name, "is not traced"):
-            if why := self._obstacle(record):
-                self.explain(why)
-                self.give_up()
-            else:
-                self.learn(record)
-        return results
-
-    def _obstacle(self, record: Record) -> str | None:
-        if record.refusal:
-            self.note_refusal(refused := Refused(record.refusal))
-            return str(refused)
-        reached = [value for _, value in record.reached.values.values()]
-        if any(keras_parts.losses_of_call(x) for x in reached if keras_parts.is_layer(x)):
-            return "each call adds to model.losses"
-        if any(hasattr(type(x), "__del__") and values.is_users(type(x)) for x in reached):
-            return "a trace would put off the `__del__` of an object that it uses"
-        is_worth_it = policy.has_enough_ops(self.ops, runtime.config.patience)
-        return None if is_worth_it else "it runs too few ops to gain"
-
-    def _run(self, call: Any) -> Any:
-        self.was_called = True
-        if here.plain:
-            # The report times a few calls in this way, which says nothing against the step.
-            self._step.note_traced_call()
-            return super()._run(call)
-        if not self.ops:
-            return self._screen(call)
-        if len(self.changing) < call.given_numbers:
-            self._note_numbers(call)
-        if self._looks_for_changes:
-            self._looks_for_changes = False
-            with contained():
-                self._add_state(changed_places(self._guards, self._written))
-        if call.places is not self.state:
-            return call.eager()
-        return super()._run(call)
-
-
-def _can_be_missed(value: Any) -> bool:
-    """Whether the program could tell that it lives on, by its size or by a weak reference."""
-    return values.has_watched_attributes(value) or issubclass(type(value), tf.Variable)
 
 
 class Outcome(NamedTuple):
@@ -179,6 +48,7 @@ class Step:
         self._calls: dict[tuple[int, ...], StepCalls] = {}
         # The calls that have run eagerly since the last traced one, and their time.
         self._eager_calls, self._eager_seconds, self._traced_calls = 0, 0.0, 0
+        self._recordings = 0
         _steps[self._key], function.__code__ = self, self._stub
         if _before_collection not in gc.callbacks:
             gc.callbacks.append(_before_collection)
@@ -190,10 +60,16 @@ class Step:
         if _steps.get(self._key) is self:
             del _steps[self._key]
             self._on_release(Outcome(self._traced_calls, ops, site, refused_within))
+        if not _steps and _before_collection in gc.callbacks:
+            gc.callbacks.remove(_before_collection)
 
     def note_traced_call(self) -> None:
-        self._eager_calls, self._eager_seconds = 0, 0.0
+        self._eager_calls, self._eager_seconds, self._recordings = 0, 0.0, 0
         self._traced_calls += 1
+
+    def may_record(self) -> bool:
+        self._recordings += 1
+        return self._recordings <= _MOST_FRUITLESS_RECORDINGS
 
     def forget_dropped_objects(self, *, if_idle: bool) -> None:
         for key, calls in list(self._calls.items()):
@@ -212,7 +88,8 @@ class Step:
         start, traced_calls = perf_counter(), self._traced_calls
         try:
             call = StepCall(function, args, kwargs, self._calls_for)
-        except TypeError:
+        except Exception as error:
+            raise_if_interrupt(error)
             call = None
             if not self._traced_calls:
                 (calls := self._calls_for([])).explain(_UNKNOWN_ARGUMENT)
@@ -249,8 +126,6 @@ def can_take(function: FunctionType) -> bool:
 def release_all() -> None:
     for step in list(_steps.values()):
         step.release()
-    if _before_collection in gc.callbacks:
-        gc.callbacks.remove(_before_collection)
 
 
 def enter(function: Any, args: Any, kwargs: Any) -> Any:
