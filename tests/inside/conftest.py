@@ -57,7 +57,7 @@ def hook(monkeypatch):
 
     monkeypatch.setattr(dispatch, "run", counted)
     # A test's own helpers would be traced as steps, and hide what it is about.
-    monkeypatch.setattr(hook_module("state").runtime, "look", lambda: None)
+    monkeypatch.setattr(hook_module("state").runtime, "look", type(None))
     hook_module("tracer.steps.step").release_all()
     yield found
     # pytest shows this only for a test that failed.
