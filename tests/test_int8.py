@@ -91,7 +91,8 @@ print(next(at for at, each in enumerate(errors) if each > 1e-4))
 
 def test_a_second_run_needs_no_calibration_unless_the_weights_differ(tmp_path):
     def first_call_in_int8(seed):
-        flags = "--int8", "--jit", "off", "--cache", tmp_path, "--report", tmp_path / "report"
+        flags = "--int8", "--jit", "off", "--trace-models", "off", "--cache", tmp_path
+        flags += "--report", tmp_path / "report"
         done = run("zentf-run", *flags, "-c", PROGRAM, seed, env={"ZENTF_LAUNCH_PATIENCE": "0"})
         return int(done.stdout)
 
