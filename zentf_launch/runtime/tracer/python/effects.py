@@ -93,17 +93,19 @@ def changed_places(guards: Guards, written: Collection[int]) -> list[Place]:
 
     `written` has the ids of the containers that the step changes, which are no mere data.
     """
-    reads = (x for x in list(guards.reads.values()) if is_data(x.expected) and _place_of(x))
+    reads = (x for x in list(guards.reads.values()) if is_data(x.expected))
     reads = (x for x in reads if id(core.storage_of(x.expected)) not in written)
-    places = ((read, Place(*read.arguments[:2])) for read in reads)
-    return [x for read, x in places if is_data(x.read()) and not read.holds()]
+    return [
+        x for read in reads if (x := _place_of(read)) and is_data(x.read()) and not read.holds()
+    ]
 
 
 class Effects:
     """Of one recording. `hosts` is there while the step is traced."""
 
-    def __init__(self, state: dict[Address, Any], hosts: Hosts | None = None) -> None:
-        self.state, self.hosts = state, hosts
+    def __init__(self, state: dict[Address, Any]) -> None:
+        self.state = state
+        self.hosts: Hosts | None = None
         # The last write to each place, with its value.
         self.writes: dict[Address, tuple[Write, Any]] = {}
         # The places that it read before it wrote them, and that are not state yet.

@@ -1,8 +1,8 @@
 """One call of a step: its arguments and its state, taken apart as a layer's arguments are."""
 
 import itertools
-from collections.abc import Callable, Collection, Sequence
-from typing import Any, Protocol
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -19,14 +19,6 @@ from ..python.values import ABSENT, Sort, sort_of
 # Longer lists are data, which belongs in an array. Each call would pay for going through them.
 _MOST_NUMBERS, _MOST_LEAVES = 256, 2048
 _BY_IDENTITY = (Sort.INSTANCE, Sort.FUNCTION, Sort.CLASS, Sort.MODULE, Sort.VALUE)
-
-
-class Shape(Protocol):
-    """What is known to change between the calls of a step on the same objects."""
-
-    state: list[Place]
-    # The places of the changing numbers among the numbers in the arguments.
-    changing: Collection[int]
 
 
 class _OutsideKeras:
