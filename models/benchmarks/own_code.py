@@ -130,10 +130,17 @@ def tape_two_models(batch: int) -> Workload:
     return _training([maker, critic], x, gradients_of)
 
 
-def own_transformer(batch: int) -> Workload:
+def _transformer() -> Any:
     blocks = [Block(64, 4) for _ in range(2)]
-    model = Classifier(layers.Embedding(1000, 64), *blocks, layers.GlobalAveragePooling1D())
-    model(ids := integers(1000, batch, 32))
+    return Classifier(layers.Embedding(1000, 64), *blocks, layers.GlobalAveragePooling1D())
+
+
+def tape_transformer(batch: int) -> Workload:
+    return _tape(_transformer(), integers(1000, batch, 32))
+
+
+def own_transformer(batch: int) -> Workload:
+    (model := _transformer())(ids := integers(1000, batch, 32))
     return Workload(model, [ids], model.trainable_weights, batch)
 
 

@@ -250,6 +250,25 @@ def test_a_rare_branch_on_a_number_runs_in_python(as_plain, capsys):
     assert capsys.readouterr().out.split() == ["at", "37", "at", "74"] * 2
 
 
+@pytest.mark.parametrize("second_is_traced", [False, True])
+def test_a_seed_that_comes_twice_draws_on_as_its_kernel_would(
+    as_plain, monkeypatch, second_is_traced
+):
+    def work():
+        # With so few seeds, they soon repeat as 31 bits do in a long run.
+        monkeypatch.setattr(sys.modules["tensorflow.python.eager.context"], "_MAXINT32", 150)
+
+        def step():
+            return tf.tanh(tf.random.normal((5,)) * 2 + 1) * 3 - 1
+
+        for _ in range(STEPS):
+            yield step()
+        for _ in range(2 * STEPS):
+            yield step() if second_is_traced else tf.random.normal((3,))
+
+    as_plain(work)
+
+
 def test_random_draws_come_from_the_eager_streams(as_plain):
     def work():
         net, own = Net(), np.random.default_rng(1)

@@ -56,7 +56,7 @@ log = Log()
 
 def subject_of(function_name: str) -> str:
     """The name that the user gave it."""
-    return re.sub(r"^__\w+?_|zentfeager_|_\d+$", "", function_name)
+    return re.sub(r"^__\w+?_|zentf(eager|naming)_|_\d+$", "", function_name)
 
 
 def brief(error: BaseException) -> str:

@@ -39,6 +39,7 @@ ResourceVariable: Annotated[Any, _TF + "ops.resource_variable_ops:ResourceVariab
 is_variable: Annotated[Any, _TF + "ops.resource_variable_ops:is_resource_variable"]
 new_executor: Annotated[Any, _TF + "eager.executor:new_executor"]
 error_with_code: Annotated[Any, _TF + "framework.errors_impl:exception_type_from_error_code"]
+shape_from: Annotated[Any, _TF + "framework.tensor_util:constant_value_as_shape"]
 uid: Annotated[Any, _TF + "framework.ops:uid"]
 FuncGraph: Annotated[Any, _TF + "framework.func_graph:FuncGraph"]
 context: Annotated[Any, _TF + "eager.context"]
@@ -92,6 +93,7 @@ resource_of: Annotated[Any, "OwnedIterator", "_iterator_resource"]
 # Every op but a constant enters a graph through this function of `graph_ops`.
 ADD_OP = "_apply_op_helper"
 CREATE_ITERATOR, ITERATOR_HANDLE = "_create_iterator", "_iterator_resource"
+NEXT_OP_SEED = "_internal_operation_seed"
 ERROR_MESSAGE, REMOVE_FUNCTION = "_message", "TFE_ContextRemoveFunction"
 # Grappler will not merge a node with this attribute into the one that takes its result.
 UNFUSED = "_grappler_do_not_remove"
@@ -178,18 +180,15 @@ def forget_executor(executor: Any) -> None:
     executor._handle = None
 
 
-def seed_state() -> tuple[Any, Any]:
-    """The global seed, and the state of the generator that gives each eager op its own."""
-    context = _find("context").context()
-    return (None, None) if context._seed is None else (context._seed, context._rng.getstate())
+def seed_generator() -> random.Random:
+    """What gives each eager random op its seed, once there is a global one."""
+    known = vars(_find("context").context())
+    return known.get("_rng") or known.setdefault("_rng", random.Random(0))  # type: ignore[no-any-return]
 
 
-def set_seed_state(state: tuple[Any, Any]) -> None:
-    """Unlike `tf.random.set_seed`, this keeps the kernels and their streams."""
-    context = _find("context").context()
-    if state[1]:
-        vars(context).setdefault("_rng", random.Random(0)).setstate(state[1])
-    context._seed = state[0]
+def set_global_seed(seed: Any) -> None:
+    """Unlike `tf.random.set_seed`, this keeps the generator, the kernels and their streams."""
+    _find("context").context()._seed = seed
 
 
 def has_run() -> bool:

@@ -52,15 +52,17 @@ class TensorFlow:
         rewriter.rewrite(graph)
         return rewriter.done
 
+    def _unedited(self, graph: Graph) -> NamedFunction:
+        name, outputs = graph.name.encode(), len(graph.outputs)
+        return NamedFunction(name, outputs, graph.op_types(), bypass_plugin=self._bypass_plugin)
+
     def build(self, graph: Graph, offer: Offer, args: Sequence[Any]) -> Executable:
         edits = self._edit(graph, offer)
         values = freezing.freeze(graph, args) if graph.frozen else []
         edits += ["value computed once from frozen weights"] * len(values)
         log.add("rewritten", subject_of(graph.name), summary(edits))
         if graph.whole and not edits:
-            return NamedFunction(
-                graph.name.encode(), len(graph.outputs), bypass_plugin=self._bypass_plugin
-            )
+            return self._unedited(graph)
         function = Registered(graph, bypass_plugin=self._bypass_plugin)
         return (lambda args: function([*args, *values])) if values else function
 
@@ -77,6 +79,4 @@ class AsTraced(TensorFlow):
     def build(self, graph: Graph, offer: Offer, args: Sequence[Any]) -> Executable:
         if not (graph.whole and self._edit(graph, offer)):
             raise Refusal
-        return NamedFunction(
-            graph.name.encode(), len(graph.outputs), bypass_plugin=self._bypass_plugin
-        )
+        return self._unedited(graph)

@@ -8,8 +8,9 @@ name, which its gradients, parts and rewritten copies inherit.
 from typing import Any
 
 from ..compat import core
+from .effects import CONTROL_FLOW
 
-MARK = "zentfeager_"
+MARK, _NAMING = "zentfeager_", "zentfnaming_"
 # A bias may still be added within the kernel of these, as that changes nothing but the rounding.
 _TAKE_A_BIAS = frozenset({"MatMul", "Conv2D", "Conv3D", "DepthwiseConv2dNative"})
 _COMPUTE_NOTHING = frozenset({"Const", "Placeholder", "Identity", "ReadVariableOp", "NoOp"})
@@ -17,6 +18,16 @@ _COMPUTE_NOTHING = frozenset({"Const", "Placeholder", "Identity", "ReadVariableO
 
 def is_marked(name: str) -> bool:
     return MARK in name
+
+
+def ask_for_named_errors(graph: Any) -> None:
+    """Of a graph that is being traced, whose caller must know which of its ops has failed."""
+    graph.name = graph.name.replace(MARK, MARK + _NAMING)
+
+
+def may_run_inline(name: str, ops: set[str]) -> bool:
+    """On the calling thread, as eager ops do. That executor's errors name no op."""
+    return MARK in name and _NAMING not in name and CONTROL_FLOW.isdisjoint(ops)
 
 
 def forbid_algebra(options: Any) -> None:

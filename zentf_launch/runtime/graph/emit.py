@@ -58,7 +58,10 @@ def function_def(graph: Graph) -> Any:
 
 
 @cache
-def _options(executor_type: str | None, config: bytes, bypass_plugin: bool, is_eager: bool) -> Any:
+def _options(
+    executor_type: str | None, config: bytes, bypass_plugin: bool, is_eager: bool, is_inline: bool
+) -> Any:
+    executor_type = executor_type or ("SINGLE_THREADED_EXECUTOR" if is_inline else None)
     proto = tf.compat.v1.ConfigProto.FromString(config)
     if bypass_plugin:
         proto.graph_options.rewrite_options.use_plugin_optimizers = core.RewriterConfig.OFF
@@ -68,11 +71,12 @@ def _options(executor_type: str | None, config: bytes, bypass_plugin: bool, is_e
 
 
 class NamedFunction:
-    """Runs a function of TensorFlow's library, by name."""
+    """Runs a function of TensorFlow's library, by name. `ops` are the types of its ops."""
 
-    def __init__(self, name: bytes, outputs: int, *, bypass_plugin: bool) -> None:
+    def __init__(self, name: bytes, outputs: int, ops: set[str], *, bypass_plugin: bool) -> None:
         self.name, self._outputs, self.context = name, outputs, core.context.context()
-        self._changes = bypass_plugin, eager_origin.is_marked(name.decode())
+        is_inline = eager_origin.may_run_inline(name.decode(), ops)
+        self._changes = bypass_plugin, eager_origin.is_marked(name.decode()), is_inline
         self._is_usual = not any(self._changes)
 
     def __call__(self, args: Sequence[Any]) -> list[Any]:
@@ -97,7 +101,7 @@ class Registered(NamedFunction):
         if xla:
             definition.attr["_XlaMustCompile"].b = True
         name = definition.signature.name.encode()
-        super().__init__(name, len(graph.outputs), bypass_plugin=bypass_plugin)
+        super().__init__(name, len(graph.outputs), graph.op_types(), bypass_plugin=bypass_plugin)
         named = {attr.name for node in graph.nodes.values() for attr in node.function_attrs()}
         self.children = [graph.functions[name] for name in named if name in graph.functions]
         self.context.add_function_def(definition)

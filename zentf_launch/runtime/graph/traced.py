@@ -50,7 +50,10 @@ class Traced:
         return cls(
             definition.signature.name,
             NamedFunction(
-                function.name, len(definition.signature.output_arg), bypass_plugin=bypass_plugin
+                function.name,
+                len(definition.signature.output_arg),
+                ops,
+                bypass_plugin=bypass_plugin,
             ),
             ops,
             sum(len(each.node_def) for each in definitions),

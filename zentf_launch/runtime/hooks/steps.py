@@ -5,6 +5,7 @@ from ..compat import core
 from ..compat.lookup import require
 from ..config import Config
 from ..state import runtime
+from ..tracer.python import op_seeds
 from ..tracer.steps import step
 from ..tracer.steps.finder import Finder
 
@@ -17,4 +18,4 @@ def _stop() -> None:
 def patches(config: Config) -> list[Patch]:
     require(core.gen_random_ops, core.graph_ops, core.resume_tapes, core.pause_tapes)
     runtime.look, runtime.on_turning_off["steps"] = Finder().look, _stop
-    return []
+    return [Patch(core.Context, core.NEXT_OP_SEED, op_seeds.noting)]

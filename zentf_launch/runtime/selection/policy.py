@@ -73,6 +73,7 @@ _SECONDS_OF_A_HOT_STEP, _SHARE_OF_A_HOT_STEP = 0.05, 0.2
 _WAIT_AFTER_A_TRY, _GROWTH_OF_THAT_WAIT = 10, 4
 # A call of fewer ops gains nothing as a graph, and one of more is a loop that would be unrolled.
 _FEWEST_OPS_OF_A_STEP, MOST_OPS_OF_A_STEP = 6, 6000
+_FEWEST_DISPATCHES_OF_A_STEP = 5
 # What an op's Python and dispatch can take. Under `tape.gradient`, its backward graph counts too.
 _SECONDS_FOR_AN_OP, _SECONDS_FOR_A_BACKWARD_OP = 0.0003, 0.005
 _CALLS_OF_A_HOPELESS_STEP, _TRACES_OF_A_HOPELESS_STEP = 64, 4
@@ -168,6 +169,11 @@ def is_hot_step(
 
 def has_enough_ops(ops: int, patience: float) -> bool:
     return ops >= patience * _FEWEST_OPS_OF_A_STEP
+
+
+def has_enough_dispatches(dispatches: int, patience: float) -> bool:
+    """A dispatch is an eager op or the call of a trace."""
+    return dispatches >= patience * _FEWEST_DISPATCHES_OF_A_STEP
 
 
 def is_step_hopeless(calls: int, seconds: float, ops: int) -> bool:

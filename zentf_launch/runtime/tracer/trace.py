@@ -88,6 +88,8 @@ class Trace:
         def as_eager_ops(outputs: list[Any]) -> None:
             graph = core.default_graph()
             self._failures = keep_failures(graph, outputs, is_atomic=self._is_atomic)
+            if any(self._failures):
+                eager_origin.ask_for_named_errors(graph)
             eager_origin.forbid_fusion(graph)
 
         flat.__name__ = eager_origin.MARK + re.sub(r"\W", "_", name, flags=re.ASCII)

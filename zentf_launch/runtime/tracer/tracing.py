@@ -65,7 +65,7 @@ def _stateless_draws(recorder: Recorder) -> list[Patch]:
                 return draw(*args, **kwargs)
             effects.draws += 1
             given = inspect.signature(draw).bind(*args, **kwargs).arguments
-            return getattr(tf.raw_ops, twin)(**streams.stateless_arguments(effects.hosts, given))
+            return streams.stateless_draw(effects.hosts, twin, draw, given)
 
         return stateless
 

@@ -1,6 +1,6 @@
 """The calls of a step on one set of objects.
 
-The first is recorded, which shows whether the step can be traced, what that would cost and which
+An early one is recorded, which shows whether the step can be traced, what that would cost and which
 places change. If it cannot, the function gets its own code back at once.
 """
 
@@ -45,6 +45,8 @@ class StepCalls(EagerCalls):
         self._refused_within: tuple[CodeType, ...] = ()
         # A step that computes on after it has looked at a tensor will probably be refused.
         self.is_promising = True
+        # The ops and traces that one usual call runs. Without patience, none is spent on counting.
+        self._dispatches = None if runtime.config.patience else 0
         self._numbers, self._changes = list[Any](), dict[int, int]()
         self._written, self._looks_for_changes, self.was_called = set[int](), False, True
 
@@ -94,6 +96,15 @@ class StepCalls(EagerCalls):
                     self.changing = self.changing | {at}
         self._numbers = numbers
 
+    def _count(self, call: StepCall) -> Any:
+        """A function that only passes its arguments on to a traced model has nothing to gain."""
+        first = next(runtime.eager_ops)
+        results = call.eager()
+        self._dispatches = next(runtime.eager_ops) - first
+        if not policy.has_enough_dispatches(self._dispatches, runtime.config.patience):
+            self.give_up()
+        return results
+
     def _screen(self, call: StepCall) -> Any:
         recorder, effects = None, Effects(call.by_address(call.state))
         with contained(self.name, "is not traced"):
@@ -111,6 +122,8 @@ class StepCalls(EagerCalls):
                 results = run_plainly(call.eager, holds_parts_back=True)
         last = next(runtime.eager_ops)
         self.ops, self.is_promising = last - first, last - (effects.first_look or last) <= 1
+        # Layers that have traces already keep them while the step waits for its own.
+        self.is_promising &= not 0 < 2 * (self._dispatches or 0) < self.ops
         with contained(self.name, "is not traced"):
             if why := self._obstacle(record):
                 self.explain(why)
@@ -137,6 +150,8 @@ class StepCalls(EagerCalls):
             # The report times a few calls in this way, which says nothing against the step.
             self._step.note_traced_call()
             return super()._run(call)
+        if self._dispatches is None:
+            return self._count(call)
         if not self.ops:
             return self._screen(call)
         if len(self.changing) < call.given_numbers:
