@@ -14,8 +14,8 @@ LAYERS = """
     errors shared machine bootstrap kernels
     runtime.config runtime.events runtime.compat runtime.process runtime.state runtime.assumptions
     runtime.graph runtime.feeding runtime.engines runtime.reporting runtime.selection runtime.int8
-    runtime.safeguards runtime.targets runtime.tracer runtime.hooks runtime.shortcuts
-    runtime.installer runtime
+    runtime.datasets runtime.safeguards runtime.targets runtime.tracer runtime.hooks
+    runtime.shortcuts runtime.installer runtime
     table planning launching api bench doctor tuner cli enabling __main__
 """.split()
 IN_THE_USERS_PROCESS = {"shared", "bootstrap", "kernels", "runtime"}

@@ -79,6 +79,8 @@ class Installer:
         self._install("shortcuts.iterators")
         if config.trace_models != "off":
             self._install("shortcuts.tapes")
+        if config.kernels != "off":
+            self._install("hooks.datasets")
         if config.plugin_active:
             self._install("safeguards.eager_ops")
         if rewrites:

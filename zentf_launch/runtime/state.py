@@ -84,6 +84,8 @@ class _Thread(threading.local):
     has_integer_sizes = False
     # The model whose Keras loop is running, and that loop's step: train, test or predict.
     loop: tuple[Any, str] | None = None
+    # Its epochs, and the steps of each if they are known.
+    loop_length: tuple[int, int | None] = 1, None
     # No callback of that loop looks at single batches.
     is_loop_unwatched = False
     # The `Session.run` that is running is known to write nothing.

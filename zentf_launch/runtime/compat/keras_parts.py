@@ -22,6 +22,8 @@ LEGACY_ADAPTERS, DISPATCH = "ALL_ADAPTER_CLS", "_async_dispatch"
 INNER_VARIABLE, TRAINABLE = "_value", "_trainable"
 # The generator of an epoch's steps, in newer and in older releases of Keras 3.
 EPOCH_STEPS = ("_enumerate_iterator", "enumerate_epoch")
+# The generator of the epochs and their iterators, in Keras 2.
+LEGACY_EPOCHS = "enumerate_epochs"
 
 _find = lazy_names(globals())
 

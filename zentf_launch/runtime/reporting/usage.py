@@ -15,6 +15,8 @@ Result = TypeVar("Result")
 _MOST_NOTES, _MOST_STANDINGS, _MOST_SITES = 12, 16, 500
 # The engine that a row names is the one that has answered most of about this many last calls.
 _RECENT_CALLS = 8
+# Under this name, an iterator's handle has the row of its dataset.
+_SOURCE = "zentf_source"
 
 
 class Standing:
@@ -77,7 +79,10 @@ class Site:
         # The time of the traces and input pipelines that only plain TensorFlow would have made.
         self.seconds_spared = 0.0
         self.traces, self.cached = 0, False
-        self.audits, self.largest_error = 0, 0.0
+        # Its audits, their largest error and its limit, and what the first failure showed.
+        self.audits, self.largest_error, self.limit, self.failed_audit = 0, 0.0, 0.0, ""
+        # The row of the dataset that it has last waited for.
+        self.source: Site | None = None
         self.standings: list[Standing] = []
         # Why its Python is not traced, and the step that would change that.
         self.reason = self.advice = ""
@@ -180,11 +185,26 @@ def site(kind: str, name: str) -> Site:
     return sites.get(key) or sites.setdefault(key, Site(*key))
 
 
-def waiting(read: Callable[..., Result], *args: Any) -> Result:
-    """Runs a read from an input pipeline."""
+def waiting_for(source: Site | None, read: Callable[..., Result], *args: Any) -> Result:
+    """Runs a read from an input pipeline, whose row is `source` if it has one."""
     start = perf_counter()
     try:
         return read(*args)
     finally:
+        seconds = perf_counter() - start
+        if source:
+            source.count, source.seconds = source.count + 1, source.seconds + seconds
         if here.site:
-            here.site.seconds_waiting += perf_counter() - start
+            here.site.seconds_waiting += seconds
+            here.site.source = source or here.site.source
+
+
+def waiting(read: Callable[..., Result], *args: Any) -> Result:
+    """The same, for a call that has an iterator's handle among its arguments."""
+    given = (x for arg in args for x in (arg if type(arg) in (list, tuple) else (arg,)))
+    sources = (vars(x).get(_SOURCE) for x in given if type(x) is core.EagerTensor)
+    return waiting_for(next(filter(None, sources), None), read, *args)
+
+
+def note_iterator(iterator: Any, source: Site) -> None:
+    setattr(core.resource_of(iterator), _SOURCE, source)

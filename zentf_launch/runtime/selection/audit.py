@@ -9,9 +9,11 @@ from collections.abc import Callable
 from time import perf_counter
 from typing import Any, NamedTuple
 
+from ..assumptions.precision import allowed_by
 from ..compat import core
 from ..events import log
 from ..process.interrupts import contained, without_frames
+from ..reporting.usage import Site
 from ..state import here, runtime
 from . import policy
 from .dispatch import Mismatch, Runner
@@ -47,10 +49,12 @@ def may_audit() -> bool:
     return runtime.config.audit != "off" and not core.is_deterministic()
 
 
-def count(error: float) -> None:
-    """For the row of the report that is running."""
-    if site := here.site:
+def count(error: float, limit: float, site: Site | None, wrong: Wrong | None = None) -> None:
+    """For a row of the report."""
+    if site:
         site.audits, site.largest_error = site.audits + 1, max(site.largest_error, error)
+        site.limit = max(site.limit, limit)
+        site.failed_audit = site.failed_audit or (str(wrong) if wrong else "")
 
 
 def warn(name: str, replacement: str, wrong: Wrong, outcome: str) -> None:
@@ -126,10 +130,17 @@ class Auditor:
         state.at_seconds = state.since + (0 if state.doubt > 0 and audit else wait)
         return audit and audit.outputs
 
+    @staticmethod
+    def _limit(runner: Runner) -> float:
+        precision, config = runner.recipe.precision, runtime.config
+        if runner.recipe.engine == policy.TRACE:
+            precision = allowed_by(config)[0]
+        return (config.int8_tolerance or 0) if precision.is_int8 else precision.tolerance
+
     def _judge(self, runner: Runner, audit: Audit) -> None:
         state, wrong = runner.audits, audit.wrong
         if audit.error is not None:
-            count(audit.error)
+            count(audit.error, self._limit(runner), here.site, wrong)
         state.doubt = policy.doubt_after(state.doubt, wrong.is_slight if wrong else None)
         if wrong and state.doubt > runner.recipe.precision.samples and not runner.failure:
             runner.failure = Mismatch(str(wrong), is_final=not runner.recipe.precision.is_int8)

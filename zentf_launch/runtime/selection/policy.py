@@ -81,6 +81,12 @@ _CALLS_OF_A_HOPELESS_STEP, _TRACES_OF_A_HOPELESS_STEP = 64, 4
 _SHARE_FOR_LOOKING = 0.005
 # So many closures of one function's code become steps.
 MOST_CLOSURES = 8
+# Planning a dataset's twin takes about as long as it saves on so many elements.
+_ELEMENTS_FOR_A_TWIN = 8000
+# A map's own cost hides the cost of calling it for elements of so many bytes.
+_LARGEST_VECTORISED = 128e3
+# A table's parts and the table are in memory together for a moment.
+_LARGEST_TABLE, _SHARE_FOR_A_TABLE = 1e9, 0.5
 
 
 class Outlook(NamedTuple):
@@ -197,6 +203,36 @@ def for_crowds(offers: Sequence[Offer], callers: int, most_streams: int) -> Iter
 def chunking_pays(batches: int, layers: int, patience: float) -> bool:
     """`batches` is how many `predict` has been asked for so far, the present call's included."""
     return batches * _SECONDS_FOR_EACH_BATCH > patience * trace_of(layers).seconds
+
+
+def twin_pays(elements: float, patience: float) -> bool:
+    return elements >= patience * _ELEMENTS_FOR_A_TWIN
+
+
+def is_worth_vectorising(bytes_of_an_element: int) -> bool:
+    return bytes_of_an_element <= _LARGEST_VECTORISED
+
+
+def reading_ahead_pays(passes: int, taken: float, size: float, passes_needed: int) -> bool:
+    """To read a stage of `size` elements at once, where each pass takes `taken` of them."""
+    return passes * (1 if taken == size else 2 * taken / size) >= passes_needed if passes else False
+
+
+def most_rows_ahead(passes: int, taken: float) -> float:
+    """Where a stage's size shows only as it is read."""
+    return 2 * passes * taken
+
+
+def room_for_a_table(room: Room) -> float:
+    return min(_LARGEST_TABLE, _SHARE_FOR_A_TABLE * min(room.spare))
+
+
+def next_plan(passes: int) -> int:
+    return passes + (passes + 1) // 2
+
+
+def next_audit_of_a_twin(passes: int) -> int:
+    return 2 * passes
 
 
 def is_too_early(history: History, patience: float) -> bool:

@@ -12,13 +12,13 @@ import sys
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 
 from ...shared.patching import Patch
-from ..compat import core
+from ..compat import core, data
 from ..compat.lookup import require
 from ..config import Config
 from ..graph import effects
@@ -29,30 +29,19 @@ from ..state import runtime
 
 # The program waits this long. An iterator that is younger cannot stall for longer.
 _USUAL_SECONDS = 0.02
-# The stages whose end leaves no trace, by the name of their class less "Dataset".
+# The stages whose end leaves no trace.
 _STATELESS_STAGES = names("""
-    TensorSlice Tensor Range Batch ParallelBatch PaddedBatch Unbatch Map ParallelMap Filter Zip
+    TensorSlice Tensor Range Batch PaddedBatch Unbatch Map Filter Zip
     Concatenate Repeat Take Skip Shard Shuffle Prefetch Options NormalizeToDense Restructured""")
 # When each iterator that may be freed in this way was made.
 _made: "weakref.WeakKeyDictionary[Any, float]" = weakref.WeakKeyDictionary()
 _freeing: "weakref.WeakSet[threading.Thread]" = weakref.WeakSet()
 
 
-def _stages(last: Any) -> Iterator[Any]:
-    pending, seen = [last], {id(last)}
-    while pending:
-        yield (stage := pending.pop())
-        pending += (new := [each for each in core.sources_of(stage)() if id(each) not in seen])
-        seen.update(map(id, new))
-
-
 def _ends_unseen(stage: Any) -> bool:
-    kind = type(stage)
-    name = kind.__name__.strip("_").removesuffix("Dataset")
-    if not (kind.__module__.startswith("tensorflow.") and name in _STATELESS_STAGES):
-        return False
-    functions = (core.atomic_of(x.function) for x in core.functions_in(stage)())
-    return effects.is_pure(effects.op_types(functions))
+    functions = map(core.atomic_of, data.functions_of(stage))
+    is_known = data.kind_of(stage) in _STATELESS_STAGES
+    return is_known and effects.is_pure(effects.op_types(functions))
 
 
 def _noting(create: Callable[[Any, Any], None]) -> Callable[[Any, Any], None]:
@@ -60,7 +49,7 @@ def _noting(create: Callable[[Any, Any], None]) -> Callable[[Any, Any], None]:
     def create_and_note(iterator: Any, dataset: Any) -> None:
         create(iterator, dataset)
         with contained():
-            if tf.executing_eagerly() and all(map(_ends_unseen, _stages(dataset))):
+            if tf.executing_eagerly() and all(map(_ends_unseen, data.stages_of(dataset))):
                 _made[iterator] = time.perf_counter()
 
     return create_and_note

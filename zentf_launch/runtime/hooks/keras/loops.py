@@ -125,12 +125,15 @@ def _counted(name: str, original: Callable[..., Any]) -> Callable[..., Any]:
         site, outer = usage.site(kind, f"{self.name}.{name}"), here.loop
         shapes = _shapes(args, kwargs) if Site.measuring and name != "fit" else None
         here.loop, steps_ahead, here.steps_ahead = (self, step), here.steps_ahead, 0
-        here.is_loop_unwatched = False
+        # Validation is part of a fit, and comes as often as its epochs.
+        length, here.is_loop_unwatched = here.loop_length, False
+        here.loop_length = length[0] if outer else 1, kwargs.get("steps")
         was_eager, here.runs_eagerly = here.runs_eagerly, keras_parts.asks_to_run_eagerly(self)
         try:
             return site.run(functools.partial(original, self, *args, **kwargs), shapes=shapes)
         finally:
             here.loop, here.steps_ahead, here.runs_eagerly = outer, steps_ahead, was_eager
+            here.loop_length = length
 
     return loop
 
@@ -146,6 +149,7 @@ def _foreseeing(original: Callable[[Any, Any], None]) -> Callable[[Any, Any], No
                 epochs = params["epochs"]
                 if any("Stop" in type(each).__name__ for each in self.callbacks):
                     epochs = min(epochs, _EPOCHS_BEFORE_AN_EARLY_STOP)
+                here.loop_length = epochs, params["steps"]
                 steps = params["steps"] * epochs
                 at_once = steps > 1 and getattr(here.loop[0], "steps_per_execution", None)
                 here.steps_ahead = steps // int(at_once or 1)

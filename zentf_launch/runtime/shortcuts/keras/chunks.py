@@ -22,7 +22,7 @@ from ...graph.editable import Graph
 from ...graph.traced import Traced
 from ...selection import audit, keys, policy
 from ...selection.verify import Wrong, compare_results
-from ...state import exact_results, runtime
+from ...state import exact_results, here, runtime
 from ...targets.hooked import call_trace
 from ...tracer.exclusive import only_tracer
 from ...tracer.python.record import Reached
@@ -148,12 +148,13 @@ class Chunked:
         """Raises `Wrong`. A first call differs if the Python has changed since Keras traced it."""
         trace, self._trace = self._trace, None
         found = [tensor_of(x[: len(y)]) for x, y in zip(outputs, wanted, strict=True)]
+        precision = allowed_by(runtime.config)[0]
         try:
-            precision = allowed_by(runtime.config)[0]
-            audit.count(compare_results(found, list(map(tensor_of, wanted)), precision))
+            error = compare_results(found, list(map(tensor_of, wanted)), precision)
+            audit.count(error, precision.tolerance, here.site)
         except Wrong as wrong:
-            audit.count(wrong.error)
             if self._calls > 1:
+                audit.count(wrong.error, precision.tolerance, here.site, wrong)
                 audit.warn(self._name, "`predict` in large batches", wrong, "It is dropped")
                 runtime.store.put(_MISMATCHES, self._subject, Stored(self._key(), "mismatched"))
             raise
