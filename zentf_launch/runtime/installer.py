@@ -79,8 +79,8 @@ class Installer:
         self._install("shortcuts.iterators")
         if config.trace_models != "off":
             self._install("shortcuts.tapes")
-        if config.kernels != "off":
-            self._install("hooks.datasets")
+        if config.kernels != "off" and self._install("hooks.datasets"):
+            self._install("shortcuts.optionals")
         if config.plugin_active:
             self._install("safeguards.eager_ops")
         if rewrites:
@@ -102,7 +102,7 @@ class Installer:
             self._install("shortcuts.keras.many_rows", keras)
         if self._install("hooks.keras.loops", keras) and traces:
             loops = ["legacy_arrays"] if keras_parts.is_legacy(keras) else ["arrays", "steps"]
-            for name in loops:
+            for name in (*loops, "unwatched"):
                 self._install(f"shortcuts.keras.{name}", keras)
             self._install("hooks.keras.parts", keras)
 

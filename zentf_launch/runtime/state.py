@@ -86,8 +86,8 @@ class _Thread(threading.local):
     loop: tuple[Any, str] | None = None
     # Its epochs, and the steps of each if they are known.
     loop_length: tuple[int, int | None] = 1, None
-    # No callback of that loop looks at single batches.
-    is_loop_unwatched = False
+    # Its list of callbacks, if none of them needs single batches.
+    unwatching: Any = None
     # The `Session.run` that is running is known to write nothing.
     session_only_reads = False
     # The calling layer may yet be traced as a whole, so its parts need no traces of their own.

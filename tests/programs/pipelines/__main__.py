@@ -26,6 +26,7 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--seconds", type=float, default=60)
 parser.add_argument("--programs", type=int, default=10**9, help="stop after this many")
 parser.add_argument("--seed", type=int, default=0, help="of the first pipeline")
+parser.add_argument("--refusals", action="store_true", help="count their reasons too")
 options = parser.parse_args()
 tf.get_logger().setLevel("ERROR")
 warnings.simplefilter("ignore")
@@ -89,10 +90,11 @@ def is_same(ours, theirs):
 
 
 def on_the_runtime(seed, folder, counts):
-    zentf_launch.enable(quiet=2, cache="off", audit="off")
+    zentf_launch.enable(quiet=2, cache="off", audit="off", trace_models="off")
     module = lambda name: sys.modules[f"_zentf_launch.runtime.{name}"]  # noqa: E731
     (log := module("events").log).__init__()
     log.quiet = True
+    module("datasets.rows")._MOST_ROWS_OF_A_BLOCK = 5 + seed % 20
 
     def credit(dataset):
         for _ in range(seed // 4 % 3):
@@ -104,6 +106,8 @@ def on_the_runtime(seed, folder, counts):
         zentf_launch.disable()
     twins = [x.text.partition(";")[0].removeprefix("its twin ") for x in log if x.kind == "kept"]
     counts.update({"twin": bool(twins), **dict.fromkeys(", ".join(twins).split(", "), 1)})
+    is_clean = not any(type(x) is str for each in found[2] for x in each)
+    counts.update(x.text for x in log if x.kind == "refused" and is_clean and options.refusals)
     return found, next((str(each) for each in log if each.kind == "failed"), None)
 
 

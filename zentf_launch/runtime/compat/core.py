@@ -40,6 +40,8 @@ is_variable: Annotated[Any, _TF + "ops.resource_variable_ops:is_resource_variabl
 new_executor: Annotated[Any, _TF + "eager.executor:new_executor"]
 error_with_code: Annotated[Any, _TF + "framework.errors_impl:exception_type_from_error_code"]
 shape_from: Annotated[Any, _TF + "framework.tensor_util:constant_value_as_shape"]
+NotOkStatus: Annotated[Any, _TF + "eager.core:_NotOkStatusException"]
+raise_status: Annotated[Any, _TF + "framework.ops:raise_from_not_ok_status"]
 uid: Annotated[Any, _TF + "framework.ops:uid"]
 FuncGraph: Annotated[Any, _TF + "framework.func_graph:FuncGraph"]
 context: Annotated[Any, _TF + "eager.context"]

@@ -15,6 +15,7 @@ MapDataset: Annotated[Any, _DATA + "ops.map_op:_MapDataset"]
 debug_mode: Annotated[Any, _DATA + "ops.debug_mode"]
 flat_specs: Annotated[Any, _DATA + "util.structure:get_flat_tensor_specs"]
 leaves_of: Annotated[Any, _DATA + "util.nest:flatten"]
+packed_as: Annotated[Any, _DATA + "util.nest:pack_sequence_as"]
 
 CREATE_TABLE = "_create_resource"
 _SYNONYMS = {"ParallelMap": "Map", "ParallelBatch": "Batch"}

@@ -41,6 +41,10 @@ def legacy_converter_of(adapters: Any) -> Any:
     return adapters._process_tensorlike
 
 
+def name_of_epoch_steps() -> str:
+    return next(name for name in EPOCH_STEPS if hasattr(_find("TFEpochIterator"), name))
+
+
 def set_dataset(epoch_iterator: Any, dataset: Any, strategy: Any) -> None:
     vars(epoch_iterator).update(
         _distributed_dataset=dataset, _distribute_strategy=strategy, _steps_seen=0
@@ -55,9 +59,38 @@ def step_function_of(model: Any, step: str, data: Any) -> tuple[Any, Any]:
     return inspect.getclosurevars(function).nonlocals["one_step_on_data"].__wrapped__, data
 
 
-def bar_averages(logger: Any) -> bool:
-    bar = sys.modules[type(logger).__module__].Progbar
-    return "stateless_metrics" not in inspect.signature(bar).parameters
+def goes_by_epochs(callback: Any, owner: str) -> bool:
+    """Whether the hooks for batches that Keras's class `owner` gives a callback may be skipped."""
+    if owner == "ProgbarLogger":
+        # The bar of an older Keras 3 shows the mean of the values that it has been given.
+        bar = sys.modules[type(callback).__module__].Progbar
+        is_legacy_bar = getattr(callback, "use_steps", False)
+        return is_legacy_bar or "stateless_metrics" in inspect.signature(bar).parameters
+    if owner == "TensorBoard":
+        is_idle = not (callback._should_trace or callback.write_steps_per_second)
+        return is_idle and callback.update_freq == "epoch"
+    return owner in ("ModelCheckpoint", "BackupAndRestore") and callback.save_freq == "epoch"
+
+
+class Epoch(NamedTuple):
+    """One pass of a loop that takes one step in each call."""
+
+    steps: int | None
+    # Whether the data is known to last for just so many.
+    is_exact: bool
+    # From what the loop is given for a step to that step's number and its iterator.
+    parts_of: Callable[[Any], tuple[int, Any]]
+
+
+def epoch_of(source: Any) -> Epoch | None:
+    """`source` is Keras 3's iterator over an epoch, or Keras 2's handler of data."""
+    if hasattr(source, "data_adapter"):
+        is_exact = not source.steps_per_epoch and bool(source.data_adapter.num_batches)
+        epoch = Epoch(source.num_batches, is_exact, lambda step: (step[0], step[-1]))
+        return epoch if source.steps_per_execution == 1 else None
+    is_exact = source._steps_per_epoch is None and bool(source._adapter.get_size())
+    epoch = Epoch(source.inferred_steps, is_exact, lambda step: (step, source.zentf_iterator))
+    return epoch if source._steps_per_execution.numpy() == 1 else None
 
 
 def has_own_strategy(model: Any) -> bool:

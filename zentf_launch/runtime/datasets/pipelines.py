@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-
 from ..compat import core
 from ..events import log
 from ..process.interrupts import contained
 from ..reporting import usage
+from ..reporting.usage import DATASET
 from ..selection import audit, policy
 from ..selection.verify import Wrong
 from ..state import here, runtime
@@ -18,8 +18,6 @@ from .demand import Demand
 from .maps import LIMIT
 from .refusals import OP_ERRORS, Stays
 from .twin import Twin, twin_of
-
-NAME = "dataset"
 
 
 @contextmanager
@@ -37,7 +35,7 @@ class Pipeline:
     """What is known of one of the program's datasets. It has no reference to that."""
 
     def __init__(self) -> None:
-        self.site, self.generation = usage.site(NAME, NAME), runtime.generation
+        self.site, self.generation = usage.site(DATASET, DATASET), runtime.generation
         self._twin: Twin | None = None
         # The passes so far, and their number when it is next planned or audited.
         self._passes, self._plan_at, self._audit_at = 0, 1.0, 1
@@ -60,7 +58,7 @@ class Pipeline:
             left = reader.obstacle
             done = f"its twin {', '.join(sorted(reader.done))}"
             self._explain(done + f"; {left}" * bool(left), left.cure if left else "")
-        log.add("kept" if self._twin else "refused", NAME, self.site.reason)
+        log.add("kept" if self._twin else "refused", DATASET, self.site.reason)
         if reader.is_provisional:
             self._plan_at = policy.next_plan(self._passes)
 
@@ -76,14 +74,14 @@ class Pipeline:
             reading.forget(dataset)
             self._explain(f"its twin was dropped: in an audit, {wrong}")
             audit.count(wrong.error, LIMIT, self.site, wrong)
-            audit.warn(NAME, "its twin", wrong, "It is dropped")
+            audit.warn(DATASET, "its twin", wrong, "It is dropped")
 
     def twin_for(self, dataset: Any, demand: Demand) -> Any:
         """None if this pass is the dataset's own."""
         self._passes += 1
-        with contained(NAME, "stays as it is"), _aside():
+        with contained(DATASET, "stays as it is"), _aside():
             if self._twin and not self._twin.rows.is_current():
-                log.add("expired", NAME, "its twin was dropped: a file changed")
+                log.add("expired", DATASET, "its twin was dropped: a file changed")
                 # Files that keep changing are not worth reading ahead.
                 self._twin, self._plan_at = None, policy.next_plan(self._passes)
             if self._passes >= self._plan_at:

@@ -54,7 +54,7 @@ def require_pure(stage: Any, also: frozenset[str] = frozenset()) -> None:
         if any("PyFunc" in op for op in others):
             raise Stays("runs Python", "write it with TensorFlow's ops")
         is_random = any("Random" in op or "Rng" in op for op in others)
-        cure = "move it after batch()" if is_random else ""
+        cure = "move it after batch()" if is_random else "add cache() after it, if that fits"
         raise Stays(f"keeps state or reads from outside ({others[0]})", cure)
     for capture in (x for each in data.functions_of(stage) for x in each.captured_inputs):
         if capture.dtype in (tf.resource, tf.variant) and not getattr(capture, STATIC, False):

@@ -184,6 +184,7 @@ class Reader:
             return self._cached(stage, inputs[0], demand)
         if kind in stages.ORDERING:
             return self._ordered(stage, self.rows(inputs[0], on_input))
+        purity.require_pure(stage, frozenset(x for x in purity.ops_of(stage) if "Dataset" in x))
         raise Stays("is not modelled")
 
     def _source(self, stage: Any, kind: str) -> Rows:

@@ -22,7 +22,7 @@ class Stays(Exception):
 
     def at(self, stage: Any) -> "Stays":
         """A new one, which holds no frames. The first stage to be named is the one that counts."""
-        found = Stays(self.why, self.cure, stage)
+        found = Stays(self.why, self.cure, None if self.stage else stage)
         found.stage = self.stage or found.stage
         return found
 

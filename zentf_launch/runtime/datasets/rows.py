@@ -49,7 +49,7 @@ class Rows(NamedTuple):
 
     def tokens(self) -> Any:
         if self.order is None and self.size == math.inf:
-            raise Stays("repeats one element")
+            raise Stays("it repeats one element")
         return tf.data.Dataset.range(self.size) if self.order is None else self.order
 
     def sample(self, turn: int) -> tuple[list[Column], int]:
@@ -73,7 +73,7 @@ class Rows(NamedTuple):
         rows, size = rows_of_a_block(bytes_of(self.batch_of(tf.zeros(1, tf.int64)))), int(self.size)
         for start in range(0, size, rows):
             tokens = tf.range(max(start - 1, 0), min(start + rows, size), dtype=tf.int64)
-            yield [each[bool(start) :] for each in self.batch_of(tokens)]
+            yield [each[min(start, 1) :] for each in self.batch_of(tokens)]
 
 
 def rows_of_a_block(bytes_of_a_row: float) -> int:

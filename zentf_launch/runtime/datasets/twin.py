@@ -71,7 +71,10 @@ def twin_of(dataset: Any, demand: Demand, reader: Reader) -> Twin:
         raise reader.obstacle or Stays("it has nothing to do for each element")
     twin = _batches(rows, batch)
     for stage in reversed(later):
-        twin = stages.again(stage, twin)
+        try:
+            twin = stages.again(stage, twin)
+        except Stays as stays:
+            raise stays.at(stage) from None
     maps = [each for each in later if data.kind_of(each) == "Map"]
     if rows.size is not None and all(purity.ops_of(each) <= {"Identity"} for each in maps):
         # TensorFlow's tuning times every token, and has nothing to tune here.

@@ -15,7 +15,7 @@ from ..compat import core
 from ..compat.tensors import tensor_of
 
 
-class _Present(NamedTuple):
+class Present(NamedTuple):
     """As a tf.experimental.Optional."""
 
     value: Any
@@ -72,8 +72,8 @@ class Feed(tf.data.Iterator):  # type: ignore[misc]
 
     __next__ = get_next
 
-    def get_next_as_optional(self) -> _Present:
-        return _Present(self.get_next())
+    def get_next_as_optional(self) -> Present:
+        return Present(self.get_next())
 
     def through_pipeline(self) -> Any:
         """A real iterator that is about to give the present batch, for the report to time."""

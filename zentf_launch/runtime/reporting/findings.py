@@ -13,7 +13,7 @@ from ..events import FOR_INFERENCE, NOT_INSTALLED, log
 from ..process.ownership import package_of
 from .program import busiest_eager_line, program
 from .report import Report, Row
-from .usage import Site, Standing, sites
+from .usage import DATASET, Site, Standing, sites
 
 _MOST_ROWS, _MOST_NAMES = 40, 3
 _HOT_SECONDS, _HOT_SECONDS_OF_ONE_CALL = 0.02, 0.5
@@ -81,6 +81,10 @@ def _row(site: Site) -> Row:
     )
 
 
+def _about_input(dataset: Site) -> str:
+    return f": {dataset.reason}" + f"; {dataset.advice}" * bool(dataset.advice)
+
+
 def _advice(site: Site, config: Config) -> Iterator[str]:
     standing = _main_standing(site)
     if site.traces >= _MANY_TRACES and site.seconds_tracing >= _SECONDS_WORTH_A_HINT:
@@ -90,13 +94,14 @@ def _advice(site: Site, config: Config) -> Iterator[str]:
         )
     if site.seconds < _SECONDS_WORTH_A_HINT:
         return
-    if site.advice and not site.refused_code:
+    if site.kind == DATASET:
+        if not any(each.source is site for each in list(sites.values())):
+            yield f"took {site.seconds:.1f} s{_about_input(site)}"
+    elif site.advice and not site.refused_code:
         yield site.advice
-    if site.kind == "fit" and 2 * site.seconds_waiting > site.seconds:
-        yield (
-            f"waited {site.seconds_waiting:.1f} s of {site.seconds:.1f} s for its input: "
-            "add cache(), prefetch() or num_parallel_calls to the dataset"
-        )
+    if 2 * site.seconds_waiting > site.seconds:
+        waited = f"waited {site.seconds_waiting:.1f} s of {site.seconds:.1f} s for its input"
+        yield waited + (_about_input(site.source) if site.source else "")
     if standing.seconds < _SECONDS_WORTH_A_HINT:
         return
     if config.fast_bf16 and not (config.amp or config.int8_tolerance) and standing.mostly_matmuls:

@@ -78,4 +78,5 @@ def program() -> Totals:
     speed_up = round(_speed_up(seconds, covered, all_covered), 2) if Site.measuring else None
     line, spent = busiest_eager_line()
     eager = line and {"where": line.where, "package": line.package, "seconds": round(spent, 2)}
-    return Totals(round(seconds, 4), round(covered, 4), speed_up, rest, eager)
+    waiting = round(sum(site.seconds_waiting for site in list(sites.values())), 4)
+    return Totals(round(seconds, 4), round(covered, 4), speed_up, rest, eager, waiting)

@@ -18,7 +18,7 @@ _PARTS = {
 
 @dataclass(frozen=True)
 class Row:
-    """One hot function, model, layer, optimizer or Keras loop."""
+    """One hot function, model, layer, optimizer, Keras loop or dataset."""
 
     name: str
     where: str | None
@@ -52,6 +52,8 @@ class Totals:
     speedup: float | None = None
     rest: dict[str, float] | None = None
     eager_line: dict[str, Any] | None = None
+    # The part of `covered_seconds` in which a row waited for its input.
+    waiting_seconds: float = 0.0
 
     def sentences(self) -> list[str]:
         if not self.seconds:
@@ -59,7 +61,10 @@ class Totals:
         gain = f", an estimated {self.speedup:.1f}x over python" if self.speedup else ""
         parts = [f"{_PARTS[name]} {x:.1f} s" for name, x in (self.rest or {}).items() if x >= 0.05]
         rest = f" The rest: {', '.join(parts)}." if parts else ""
-        return [f"{self.seconds:.1f} s{gain}. The rows cover {self.covered_seconds:.1f} s.{rest}"]
+        covered = f"The rows cover {self.covered_seconds:.1f} s"
+        if self.waiting_seconds >= 0.05:
+            covered += f", with {self.waiting_seconds:.1f} s of waiting for input"
+        return [f"{self.seconds:.1f} s{gain}. {covered}.{rest}"]
 
 
 def _printable(text: str) -> str:

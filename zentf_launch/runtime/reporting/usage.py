@@ -12,6 +12,8 @@ from ..state import here, runtime
 from .gauge import Gauge
 
 Result = TypeVar("Result")
+# The kind and the name of a dataset's row.
+DATASET = "dataset"
 _MOST_NOTES, _MOST_STANDINGS, _MOST_SITES = 12, 16, 500
 # The engine that a row names is the one that has answered most of about this many last calls.
 _RECENT_CALLS = 8

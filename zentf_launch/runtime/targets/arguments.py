@@ -2,6 +2,7 @@
 
 import itertools
 import operator
+from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -39,7 +40,7 @@ def signature(
         return dtype, sized(core.shape_of(value))
     if kind is tuple or kind is list:
         return kind, *[signature(each, tensors, sized, other, is_other) for each in value]
-    if kind is dict:
+    if kind is dict or kind is OrderedDict:
         # The tensors go in TensorFlow's order, but Python can see the dictionary's own.
         items = [signature(value[name], tensors, sized, other, is_other) for name in sorted(value)]
         return kind, tuple(map(_literal_key, value)), *items
@@ -62,10 +63,10 @@ def _is_tensor(value: Any) -> bool:
 
 def _packer(structure: Any, places: Iterator[int], is_leaf: Callable[[Any], bool]) -> Packer:
     kind = type(structure)
-    if kind is dict:
+    if kind is dict or kind is OrderedDict:
         parts = {name: _packer(structure[name], places, is_leaf) for name in sorted(structure)}
         named = [(name, parts[name]) for name in structure]
-        return lambda flat: {name: pack(flat) for name, pack in named}
+        return lambda flat: kind([(name, pack(flat)) for name, pack in named])
     if kind in (tuple, list):
         items = [_packer(each, places, is_leaf) for each in structure]
         return lambda flat: kind([pack(flat) for pack in items])

@@ -30,6 +30,7 @@ _LOOPS = {
 # Keras gathers large batches on other threads, which is worth its pipeline if there are many.
 _LARGE_BATCH_BYTES, _FEW_BATCHES = 4_000_000, 16
 _EPOCHS_BEFORE_AN_EARLY_STOP = 10
+_BATCH_HOOKS = [f"on_{x}batch_{y}" for x in ("", "train_", "test_") for y in ("begin", "end")]
 
 
 def is_keras(function: Any) -> bool:
@@ -52,13 +53,15 @@ def running() -> tuple[Any, str]:
 
 
 def is_unwatched_evaluation() -> bool:
-    return bool(here.loop and here.loop[1] == "test" and here.is_loop_unwatched)
+    return bool(here.loop and here.loop[1] == "test" and here.unwatching)
 
 
 def _ignores_batches(callback: Any) -> bool:
-    """The bar of an older Keras 3 shows the mean of the values that it has been given."""
-    name = is_keras(callback) and type(callback).__name__
-    return name == "History" or (name == "ProgbarLogger" and not keras_parts.bar_averages(callback))
+    hooks = [getattr(callback, name) for name in _BATCH_HOOKS]
+    if not all(map(is_keras, hooks)):
+        return False
+    owners = {each.__qualname__.partition(".")[0] for each in hooks} - {"Callback"}
+    return all(keras_parts.goes_by_epochs(callback, owner) for owner in owners)
 
 
 def is_fitting() -> bool:
@@ -126,14 +129,16 @@ def _counted(name: str, original: Callable[..., Any]) -> Callable[..., Any]:
         shapes = _shapes(args, kwargs) if Site.measuring and name != "fit" else None
         here.loop, steps_ahead, here.steps_ahead = (self, step), here.steps_ahead, 0
         # Validation is part of a fit, and comes as often as its epochs.
-        length, here.is_loop_unwatched = here.loop_length, False
+        length, unwatching = here.loop_length, here.unwatching
+        if kwargs.get("callbacks") is not unwatching:
+            here.unwatching = None
         here.loop_length = length[0] if outer else 1, kwargs.get("steps")
         was_eager, here.runs_eagerly = here.runs_eagerly, keras_parts.asks_to_run_eagerly(self)
         try:
             return site.run(functools.partial(original, self, *args, **kwargs), shapes=shapes)
         finally:
             here.loop, here.steps_ahead, here.runs_eagerly = outer, steps_ahead, was_eager
-            here.loop_length = length
+            here.loop_length, here.unwatching = length, unwatching
 
     return loop
 
@@ -144,8 +149,9 @@ def _foreseeing(original: Callable[[Any, Any], None]) -> Callable[[Any, Any], No
     @functools.wraps(original)
     def set_params(self: Any, params: Any) -> None:
         if here.loop and here.site:
-            here.is_loop_unwatched = all(map(_ignores_batches, self.callbacks))
             with contained():  # The number of steps may be unknown.
+                is_unwatched = is_keras(type(self)) and all(map(_ignores_batches, self.callbacks))
+                here.unwatching = self if is_unwatched else None
                 epochs = params["epochs"]
                 if any("Stop" in type(each).__name__ for each in self.callbacks):
                     epochs = min(epochs, _EPOCHS_BEFORE_AN_EARLY_STOP)

@@ -180,9 +180,8 @@ def patches(config: Config, keras: Any) -> list[Patch]:
     require(keras_parts.ArrayDataAdapter, keras_parts.convert_to_sliceable)
     require(keras_parts.lists_to_tuples, keras_parts.inputs_of)
     epochs, callbacks = keras_parts.TFEpochIterator, keras.callbacks.CallbackList
-    steps = next(name for name in keras_parts.EPOCH_STEPS if hasattr(epochs, name))
     return [
-        Patch(epochs, steps, _advancing),
+        Patch(epochs, keras_parts.name_of_epoch_steps(), _advancing),
         Patch(epochs, "__init__", functools.partial(_feeding, keras)),
         *[Patch(callbacks, keras_parts.DISPATCH, _dispatching)]
         * hasattr(callbacks, keras_parts.DISPATCH),

@@ -1,7 +1,7 @@
 """Keras 2 and tf-keras: loops on arrays skip the tf.data pipeline of each call."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ import tensorflow as tf
 from ....shared.patching import Patch
 from ...compat import core, keras_parts
 from ...config import Config
-from ...feeding.feed import Batches
+from ...feeding.feed import Batches, Feed
 from ...hooks.keras.loops import is_in_memory, is_usual
 from ...process.interrupts import contained
 
@@ -48,22 +48,33 @@ class _Adapter:
         pass
 
 
+def _noting_iterators(original: Callable[[Any], Iterator[Any]]) -> Callable[[Any], Iterator[Any]]:
+    """Keras 2's steps are bare numbers, which do not lead to their iterator."""
+
+    @functools.wraps(original)
+    def epochs(self: Any) -> Iterator[Any]:
+        for number, iterator in original(self):
+            self.zentf_iterator = iterator
+            yield number, iterator
+
+    return epochs
+
+
+def _advancing(original: Callable[[Any], Iterator[int]]) -> Callable[[Any], Iterator[int]]:
+    @functools.wraps(original)
+    def steps(self: Any) -> Iterator[int]:
+        for step in original(self):
+            if type(feed := vars(self).get("zentf_iterator")) is Feed:
+                feed.advance()
+            yield step
+
+    return steps
+
+
 def patches(config: Config, keras: Any) -> list[Patch]:
     adapters = keras_parts.legacy_adapters(keras)
     get_handler, single_batch = adapters.get_data_handler, adapters.single_batch_iterator
     converted = keras_parts.legacy_converter_of(adapters)
-
-    class Handler(adapters.DataHandler):  # type: ignore[misc, name-defined]
-        """Moves the feed on before each step."""
-
-        def enumerate_epochs(self) -> Iterator[Any]:
-            for epoch, self._feed in super().enumerate_epochs():
-                yield epoch, self._feed
-
-        def steps(self) -> Iterator[int]:
-            for step in super().steps():
-                self._feed.advance()
-                yield step
 
     @functools.lru_cache(maxsize=4)
     def permutations(rows: int, epochs: int, seed: int | None) -> Any:
@@ -88,7 +99,7 @@ def patches(config: Config, keras: Any) -> list[Patch]:
         seed = core.context.global_seed()
         batches.orders = permutations(batches.rows, epochs, seed) if shuffle else [None] * epochs
         ours = {"x": batches, "y": None, "sample_weight": None, "steps_per_execution": _One(1)}
-        return Handler(**given | ours)
+        return adapters.DataHandler(**given | ours)
 
     @functools.wraps(get_handler)
     def get_data_handler(*args: Any, **given: Any) -> Any:
@@ -111,6 +122,8 @@ def patches(config: Config, keras: Any) -> list[Patch]:
 
     return [
         Patch(adapters, keras_parts.LEGACY_ADAPTERS, lambda known: [*known, _Adapter]),
+        Patch(adapters.DataHandler, keras_parts.LEGACY_EPOCHS, _noting_iterators),
+        Patch(adapters.DataHandler, "steps", _advancing),
         Patch(adapters, "get_data_handler", lambda _: get_data_handler),
         Patch(adapters, "single_batch_iterator", lambda _: single_batch_iterator),
     ]
