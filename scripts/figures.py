@@ -22,6 +22,7 @@ TITLES = {
 COLUMNS = TITLES | {
     "amp": "`--amp`",
     "int8": "`--int8`",
+    "repeatable": "`--repeatable`",
     "tensorflow": "`--engine tensorflow`",
     "openvino-bf16": "Ported, in bf16",
     "nncf": "Ported with NNCF",

@@ -29,6 +29,8 @@ def plan(
     environ = os.environ if environ is None else environ
     theirs = users_environment(environ)
     program = resolve(command, request.python, theirs)
+    if request.off:
+        return Plan.unchanged(program.argv)
     stack = inspect(program.python, theirs)
     table = []
     if not (request.no_table or request.vendor_settings):
@@ -38,4 +40,5 @@ def plan(
         if stack.plugin or request.language != "python":
             table += read_table(BUILT_IN)
     machine = machine or probe(request.sysroot, theirs)
-    return make_plan(machine, stack, program, request, environ, table)
+    found = make_plan(machine, stack, program, request, environ, table)
+    return found._replace(audits_all=request.audit == "all")

@@ -63,6 +63,8 @@ def enable(**options: Any) -> None:
     request = from_keywords(options, os.environ)._replace(
         python=sys.executable, instances=None, mode=None
     )
+    if request.off:
+        return
     if _import_hook().is_armed():
         _import_hook().runtime().measure_gains()
         if late := [name for name in options if name not in ("quiet", "verbose")]:

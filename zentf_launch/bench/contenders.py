@@ -31,6 +31,7 @@ CONTENDERS: dict[str, tuple[str, dict[str, Any]]] = {
     "force-amp": ("--force-amp", {"force_amp": True}),
     "int8": ("--int8", {"precision": "int8"}),
     "tensorflow": ("--engine tensorflow", {"engine": "tensorflow"}),
+    "repeatable": ("--repeatable", {"repeatable": True}),
     "frozen": ("--frozen-weights", {"frozen_weights": True}),
     WARM: ("zentf-run on a script that it has run before, with what it stored then", {}),
     "amd": ("AMD's script as it is", {"vendor_settings": True}),

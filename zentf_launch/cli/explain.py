@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from ..errors import LaunchError
 from ..machine.cpulist import format_list
-from ..planning.plans import Plan
+from ..planning.plans import OFF, Plan
 from ..planning.settings import RECORD
 
 
@@ -15,6 +15,8 @@ def explanation(plan: Plan) -> str:
     lines = [f"plan:    {plan}"]
     if first.argv:
         lines.append(f"command: {shlex.join(first.argv)}")
+    if plan.backend == OFF:
+        return "\n".join(lines)
     lines.append(f"table:   {', '.join(plan.table) if plan.table else 'no entry matched'}")
     for index, instance in enumerate(plan.instances):
         threads = instance.env.get("OMP_NUM_THREADS")
@@ -43,5 +45,5 @@ def exports(plan: Plan, environ: Mapping[str, str]) -> str:
     safe = re.compile(r"[A-Za-z_]\w*", re.ASCII).fullmatch
     lines = [f"unset {name}" for name in environ if name not in wanted and safe(name)]
     restored = [name for name in wanted if wanted[name] != environ.get(name) and safe(name)]
-    names = dict.fromkeys([*instance.env, *restored, RECORD])
+    names = dict.fromkeys([*instance.env, *restored, *[RECORD] * bool(instance.record)])
     return "\n".join(lines + [f"export {name}={shlex.quote(wanted[name])}" for name in names])

@@ -54,6 +54,13 @@ def _text(text: str) -> str:
     return text
 
 
+def _names(text: str) -> tuple[str, ...]:
+    names = tuple(each.strip() for each in text.split(","))
+    if not all(names) or any(re.fullmatch(r"(.*\.py)?:\D*|:.*", each) for each in names):
+        raise ValueError("names or places from the report, such as encoder,train.py:40")
+    return names
+
+
 class Option(NamedTuple):
     """One flag, with its help and the parser of its value."""
 
@@ -103,10 +110,16 @@ OPTIONS = (
     Option(
         "--audit",
         "MODE",
-        "auto (compare live calls with TensorFlow now and then) or off",
-        choice("auto", "off"),
+        "compare live calls with TensorFlow: auto (now and then), all or off",
+        choice("auto", "all", "off"),
     ),
-    Option("--report", "FILE", "write what was gained as JSON; %p is the process id", _text),
+    Option("--repeatable", "", "decide nothing by a clock, so that runs give equal bits"),
+    Option("--exclude", "NAME,...", "leave these rows of the report to plain TensorFlow", _names),
+    Option("--off", "", "start the program with nothing changed"),
+    Option(
+        "--report", "FILE|-", "write what was gained as JSON (%p is the pid), or show it", _text
+    ),
+    Option("--events", "FILE", "append a line of JSON whenever something is decided", _text),
     Option("--cache", "DIR|off", "where a run leaves what it learned for the next", _text),
     _parameter("--jit", "MODE", "XLA compilation: auto, on or off"),
     _parameter("--kernels", "MODE", "matmul kernels and graph rewrites: auto, on or off"),
@@ -173,9 +186,17 @@ def _with_precision_resolved(values: dict[str, Any]) -> dict[str, Any]:
     return values
 
 
-def from_environment(environ: Mapping[str, str]) -> dict[str, Any]:
+def from_environment(environ: Mapping[str, str], is_off: bool | None = None) -> dict[str, Any]:
+    """`is_off` is the flag, if given. With the launcher off, no bad variable can stop a start."""
+    switch = _read(environ, [_BY_FLAG["--off"]]) if is_off is None else {"off": is_off}
+    if switch.get("off"):
+        return switch | _read(environ, [_BY_FLAG["--python"]])
+    return _read(environ, OPTIONS)
+
+
+def _read(environ: Mapping[str, str], options: Sequence[Option]) -> dict[str, Any]:
     values: dict[str, Any] = {}
-    for option in sorted(OPTIONS, key=lambda option: option.name != "set"):
+    for option in sorted(options, key=lambda option: option.name != "set"):
         if (text := environ.get(option.variable)) and not is_service_link(option.variable, text):
             values |= _parsed(option, text, option.variable)
     if "ZENTF_INSTANCE" in environ:
@@ -195,7 +216,7 @@ def from_keywords(keywords: Mapping[str, Any], environ: Mapping[str, str]) -> Re
             text = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
             option = by_name.get(name) or _parameter(f"--{name}", "", "")
             values |= _parsed(option, text, name)
-    values = from_environment(environ) | _with_precision_resolved(values)
+    values = from_environment(environ, values.get("off")) | _with_precision_resolved(values)
     return Request(**{name: values[name] for name in Request._fields if name in values})
 
 
@@ -227,7 +248,7 @@ def parse(argv: Sequence[str], environ: Mapping[str, str]) -> tuple[dict[str, An
     if words in (["-c"], ["-m"]):
         raise LaunchError(f"{words[0]} needs {'code' if words[0] == '-c' else 'a module'} after it")
     given = _with_precision_resolved(overrides) | _with_precision_resolved(flags)
-    return from_environment(environ) | given, words
+    return from_environment(environ, given.get("off")) | given, words
 
 
 def usage() -> str:

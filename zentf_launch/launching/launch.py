@@ -11,9 +11,13 @@ from .start import replace_process
 def launch(plan: Plan, environ: Mapping[str, str]) -> int:
     """Returns only after several instances. A single one replaces this process."""
     if os.getpid() == 1:
-        from .init import stay_as_init
+        from .init import stay_as_parent
 
-        stay_as_init()
+        stay_as_parent()
+    if plan.audits_all and os.name != "nt":
+        from .audited import watch_for_failures
+
+        environ = {**environ, **watch_for_failures()}
     if len(plan.instances) == 1 and plan.log_dir is None:
         replace_process(plan.instances[0], environ)
     if os.name == "nt":

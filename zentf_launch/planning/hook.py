@@ -24,11 +24,11 @@ IDLE: dict[str, Any] = {
 _LARGEST_RULES = 80_000
 
 
-def report_path(name: str) -> str:
+def output_path(flag: str, name: str) -> str:
     """Absolute, as the program may change folder. A bad one is refused before the work is done."""
     path = os.path.abspath(name)
     if os.path.isdir(path) or not os.path.isdir(os.path.dirname(path)):
-        raise LaunchError(f"--report {name}: name a file in a folder that exists")
+        raise LaunchError(f"{flag} {name}: name a file in a folder that exists")
     return path
 
 

@@ -19,7 +19,7 @@ from .backend import (
     with_int8_checked,
     without_plugin,
 )
-from .hook import report_path, set_hook
+from .hook import output_path, set_hook
 from .placement import Share, place
 from .plans import Instance, Plan
 from .program import Program
@@ -107,6 +107,12 @@ class _Planner:
             tuned_engine = None
         variant = request.matmul or tuned.value("matmul")
         everywhere: list[Any] = [[{}, variant]] if variant else []
+        if request.repeatable and int8:
+            why = "int8 is calibrated on whichever calls come first"
+            raise LaunchError(f"--repeatable contradicts --int8, as {why}; drop one")
+        # Such runs hold no races, so they have nothing to learn from the store or to teach it.
+        has_store = not (request.repeatable or request.audit == "all")
+        report = None if request.report == "-" else request.report
         return {
             "plugin_wanted": self.backend.value == "zentf",
             "confines_cluster": bool(request.cluster or request.hosts),
@@ -123,7 +129,7 @@ class _Planner:
             "avx512": "avx512_core" in cpu.levels,
             "has_quota": self.machine.budget.quota is not None,
             "has_numa_nodes": max(len(topology.nodes), len(topology.sockets)) > 1,
-            "store": folder_for(request.cache, self.environ),
+            "store": folder_for(request.cache, self.environ) if has_store else None,
             "cpu": f"{cpu.microarchitecture} {cpu.model} {cpu.isa}",
             "versions": " ".join(
                 f"{x}={y}" for x, y in self.stack.versions().items() if x != "python"
@@ -132,7 +138,11 @@ class _Planner:
             "fast_int8": cpu.fast_int8,
             "verbose": request.verbose > 0,
             "quiet": request.quiet > 1,
-            "report": request.report and report_path(request.report),
+            "shows_report": request.report == "-",
+            "report": output_path("--report", report) if report else None,
+            "events": request.events and output_path("--events", request.events),
+            "repeatable": request.repeatable,
+            "exclude": request.exclude,
             "rules": everywhere if request.matmul else tuned.rules + everywhere,
         }
 

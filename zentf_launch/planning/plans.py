@@ -8,6 +8,7 @@ from .settings import RECORD, is_service_link, users_environment
 
 # Options that must not make an instance's own children multiply or re-pin themselves.
 _NOT_INHERITED = tuple("INSTANCES MODE LOG_DIR CLUSTER HOSTS HOST_INDEX PORT CPUS NODES".split())
+OFF = "off"
 
 
 class Instance(NamedTuple):
@@ -19,10 +20,13 @@ class Instance(NamedTuple):
     unset: tuple[str, ...] = ()
     pinned: bool = False
     memory_nodes: Cpus = ()
-    record: str = "{}"
+    # What the launcher changed. None leaves the environment exactly as it is.
+    record: str | None = "{}"
 
     def environment(self, environ: Mapping[str, str]) -> dict[str, str]:
         """The whole environment of the program, for a launcher started in `environ`."""
+        if self.record is None:
+            return dict(environ)
         dropped = {*self.unset, *(f"ZENTF_RUN_{name}" for name in _NOT_INHERITED)}
         kept = {
             name: value
@@ -44,6 +48,12 @@ class Plan(NamedTuple):
     table: tuple[str, str] | None = None
     log_dir: str | None = None
     grace: int = 10
+    # Whether a failed audit turns an exit status of 0 into 3.
+    audits_all: bool = False
+
+    @classmethod
+    def unchanged(cls, argv: tuple[str, ...]) -> "Plan":
+        return cls(OFF, "fp32", (Instance(argv, (), {}, record=None),), {})
 
     @property
     def threads(self) -> str:
@@ -51,6 +61,8 @@ class Plan(NamedTuple):
         return env.get("TF_NUM_INTRAOP_THREADS") or env["OMP_NUM_THREADS"]
 
     def __str__(self) -> str:
+        if self.backend == OFF:
+            return "off; the program starts with nothing changed"
         copies = f"{len(self.instances)} instances x " if len(self.instances) > 1 else ""
         tuned = f", table entry {self.table[1]!r}" if self.table else ""
         return f"{self.backend}, {self.precision}, {copies}{self.threads} thread(s){tuned}"

@@ -45,3 +45,7 @@ class Request(NamedTuple):
     cache: str | None = None
     int8_tolerance: float | None = None
     audit: str | None = None
+    repeatable: bool = False
+    exclude: tuple[str, ...] = ()
+    events: str | None = None
+    off: bool = False

@@ -6,8 +6,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from .assumptions.exclusions import exclusions
 from .config import Config
 from .installer import KERAS_PACKAGES, Installer
+from .process.interrupts import contained
 from .reporting import findings
 from .reporting.report import Report
 from .reporting.usage import Site
@@ -42,6 +44,12 @@ def disable() -> None:
     if _installer:
         _installer.uninstall()
     _installer = None
+
+
+def exclude(what: Any) -> None:
+    with contained("exclude", "has no effect"):
+        exclusions.add(what)
+        runtime.forget_traces()
 
 
 def config() -> Config:

@@ -28,6 +28,10 @@ class Config:
     kernels: str = "auto"
     trace_models: str = "auto"
     audit: str = "auto"
+    # Under `--audit all`, the file that tells the launcher of a failed audit.
+    failed_audits: str | None = None
+    repeatable: bool = False
+    exclude: Sequence[str] = ()
     frozen_weights: bool = False
     avx2: bool = False
     avx512: bool = False
@@ -45,6 +49,8 @@ class Config:
     verbose: bool = False
     quiet: bool = False
     report: str | None = None
+    shows_report: bool = False
+    events: str | None = None
     rules: Sequence[Any] = ()
     # Scales the cost of every build. At 0, whatever can be tried is tried at once.
     patience: float = 1.0
@@ -55,4 +61,4 @@ class Config:
     def from_environment(cls, environ: Mapping[str, str]) -> "Config":
         given = json.loads(environ.get(VARIABLE, "{}"))
         given["patience"] = float(environ.get("ZENTF_LAUNCH_PATIENCE") or 1)
-        return cls(**given)
+        return cls(**given, failed_audits=environ.get("ZENTF_LAUNCH_FAILED_AUDITS"))

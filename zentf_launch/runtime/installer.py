@@ -10,7 +10,7 @@ from importlib import import_module
 from typing import Any
 
 from ..shared.patching import registry
-from ..shared.store import Store
+from .assumptions.exclusions import exclusions
 from .compat import keras_parts
 from .config import Config
 from .events import brief, log
@@ -26,8 +26,9 @@ class Installer:
     """Turns the runtime on, hook by hook, and off again."""
 
     def __init__(self, config: Config) -> None:
-        runtime.config, runtime.is_on, log.quiet = config, True, config.quiet
-        runtime.store = Store(config.store)
+        runtime.turn_on(config)
+        log.quiet, log.path = config.quiet, config.events
+        exclusions.add_names(config.exclude)
         self._loader = plugin.Loader(config)
         self._has_tensorflow = self._catches_functions = False
         self._waiting: list[Any] = []
@@ -83,8 +84,10 @@ class Installer:
             self._install("shortcuts.optionals")
         if config.plugin_active:
             self._install("safeguards.eager_ops")
-        if rewrites:
-            self._install("shortcuts.matmuls")
+        # No audit sees these two, and a trace would not round as the first does.
+        if rewrites and config.audit != "all":
+            if not config.repeatable or config.amp:
+                self._install("shortcuts.matmuls")
             self._install("shortcuts.sessions")
         if self._catches_functions and config.engine != "tensorflow":
             self._install("hooks.session_runs")
@@ -98,7 +101,7 @@ class Installer:
             self._install("hooks.keras.jit_compile", keras)
         traces = runtime.config.trace_models != "off"
         # This shortcut goes on first, and so runs inside the hook that counts the loop.
-        if traces:
+        if traces and not runtime.config.repeatable:
             self._install("shortcuts.keras.many_rows", keras)
         if self._install("hooks.keras.loops", keras) and traces:
             loops = ["legacy_arrays"] if keras_parts.is_legacy(keras) else ["arrays", "steps"]
@@ -123,5 +126,6 @@ class Installer:
         if runtime.config.plugin_active and self._has_tensorflow:
             plugin.turn_off_its_rewrites()
         runtime.turn_off()
+        exclusions.forget_names()
         self._cancel_report()
         registry.undo()

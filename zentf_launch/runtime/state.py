@@ -6,11 +6,13 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Hashable, Iterator
+from time import perf_counter
 from typing import Any
 
 from ..shared.store import Store
 from .config import Config
 from .process.build_thread import BuildThread
+from .process.counting_clock import CountingClock
 from .process.memory import MemoryAccount
 from .process.weights import Weights
 
@@ -47,14 +49,31 @@ class Runtime:
         self.functions: dict[bytes, Any] = {}
         # What differs between the Keras packages that are hooked, by the name of each.
         self.keras_packages: dict[str, Any] = {}
+        # Whatever decides what runs a call goes by this clock.
+        self.clock: Callable[[], float] = perf_counter
         # Counts the eager ops of all threads. One in several is noted, and `look` is called for it.
-        self.eager_ops, self.recent_op = itertools.count(), 0
+        self.eager_ops: Iterator[int] = itertools.count()
+        self.recent_op = 0
         self.look: Callable[[], None] = lambda: None
+        self.release_steps: Callable[[], None] = lambda: None
         # What takes each hook off that is no patch.
         self.on_turning_off: dict[str, Callable[[], None]] = {}
         # Calls so far that a faster build might soon replace. A benchmark warms up while it grows.
         self.settling_calls = 0
         self.after_fork: dict[str, Callable[[], None]] = {}
+
+    def turn_on(self, config: Config) -> None:
+        self.config, self.is_on, self.store = config, True, Store(config.store)
+        self.memory.goes_by_limits = config.repeatable
+        counter = CountingClock()
+        self.clock, self.eager_ops = (
+            (counter, counter) if config.repeatable else (perf_counter, itertools.count())
+        )
+
+    def forget_traces(self) -> None:
+        """Those of eager code, which may have taken in something that is now excluded."""
+        self.generation += 1
+        self.release_steps()
 
     def turn_off(self) -> None:
         self.is_on, self.generation = False, self.generation + 1
@@ -78,6 +97,8 @@ class _Thread(threading.local):
     runs_eagerly = False
     # Calls run as TensorFlow alone would run them, so that the report can time them.
     plain = False
+    # They do so because the user has excluded the call that they are in.
+    is_excluded = False
     # A tape is recording, or the results are for a comparison, so they must not come from int8.
     needs_exact_results = False
     # A shape gives integers, even in a program that asked for TensorFlow 1's `Dimension` objects.

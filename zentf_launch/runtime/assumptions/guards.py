@@ -27,7 +27,7 @@ class TimingAllowed:
         self._is_deterministic = core.is_deterministic
 
     def holds(self, call: Any) -> bool:
-        return not self._is_deterministic()
+        return runtime.config.repeatable or not self._is_deterministic()
 
     def why(self) -> str:
         return "the program asks for determinism"

@@ -177,6 +177,15 @@ def forget_traces(function: Any) -> None:
     function._function_cache.clear()
 
 
+def traces_of(function: Any) -> list[Any]:
+    """Of a tf.function, or of one trace."""
+    return (
+        list(function._function_cache.values())
+        if hasattr(function, "_function_cache")
+        else [function]
+    )
+
+
 def forget_executor(executor: Any) -> None:
     """Drops an executor's handle, so that freeing the executor waits for nothing."""
     executor._handle = None

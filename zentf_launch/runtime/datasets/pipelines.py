@@ -78,7 +78,7 @@ class Pipeline:
 
     def twin_for(self, dataset: Any, demand: Demand) -> Any:
         """None if this pass is the dataset's own."""
-        self._passes += 1
+        self._passes, audits_all = self._passes + 1, runtime.config.audit == "all"
         with contained(DATASET, "stays as it is"), _aside():
             if self._twin and not self._twin.rows.is_current():
                 log.add("expired", DATASET, "its twin was dropped: a file changed")
@@ -89,9 +89,9 @@ class Pipeline:
                     self._plan(dataset, demand)
                 else:
                     self._explain("it is too short to pay for a twin")
-            if self._twin and self._passes >= self._audit_at and audit.may_audit():
+            if self._twin and (audits_all or self._passes >= self._audit_at) and audit.may_audit():
                 self._audit(dataset, self._twin)
-        return self._twin and self._twin.dataset
+        return self._twin.dataset if self._twin and not audits_all else None
 
 
 _pipelines: "weakref.WeakKeyDictionary[Any, Pipeline]" = weakref.WeakKeyDictionary()

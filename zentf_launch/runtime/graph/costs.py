@@ -14,7 +14,7 @@ from .editable import Graph
 _BUSY_FLOPS_PER_THREAD, _FULL_FLOPS_PER_THREAD = 20e9, 60e9
 # XLA's convolutions are slower than oneDNN's, which undoes much of what it saves between them.
 _FULL_FLOPS_WITH_CONVOLUTIONS = 30e9
-_SHORTEST_HEAVY_CALL = 0.002
+_SHORTEST_HEAVY_CALL, _SECONDS_FOR_A_NODE = 0.002, 2e-6
 # Depthwise ones are left out, as memory bounds them.
 _CONVOLUTIONS = [op for op in CONVOLVED if op.startswith("Conv2D")]
 
@@ -58,6 +58,12 @@ def matmul_flops(graph: Graph, args: Sequence[Any]) -> int:
             known = math.prod(size for size in sizes if size is not None)
             flops += 2 * known * (open_sizes if None in sizes else 1)
     return flops
+
+
+def nominal_seconds(nodes: int, flops: int, has_avx512: bool) -> float:
+    """What a call is taken to last where no clock may be read."""
+    rate = _FULL_FLOPS_PER_THREAD * compute_threads() * (1 + has_avx512)
+    return nodes * _SECONDS_FOR_A_NODE + flops / rate
 
 
 def is_mostly_matmuls(graph: Graph, call_seconds: float) -> bool:

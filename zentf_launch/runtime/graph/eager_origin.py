@@ -8,6 +8,7 @@ name, which its gradients, parts and rewritten copies inherit.
 from typing import Any
 
 from ..compat import core
+from ..state import runtime
 from .effects import CONTROL_FLOW
 
 MARK, _NAMING = "zentfeager_", "zentfnaming_"
@@ -38,6 +39,7 @@ def forbid_algebra(options: Any) -> None:
 def forbid_fusion(graph: Any) -> None:
     """Of a graph that is being traced. A ReLU that is fused into a matmul loses a NaN, for one."""
     for op in (each for each in graph.get_operations() if each.type not in _COMPUTE_NOTHING):
-        takers = op.outputs[0].consumers() if op.type in _TAKE_A_BIAS else ()
+        may_take_one = op.type in _TAKE_A_BIAS and not runtime.config.repeatable
+        takers = op.outputs[0].consumers() if may_take_one else ()
         if [each.type for each in takers] != ["BiasAdd"]:
             core.keep_unfused(op)

@@ -15,6 +15,7 @@ from typing import Any
 import tensorflow as tf
 
 from ...shared.patching import Patch, definer
+from ..assumptions.exclusions import exclusions
 from ..compat import core, data, keras_parts
 from ..compat.lookup import require
 from ..config import Config
@@ -58,6 +59,12 @@ def _demand_of(frame: FrameType) -> Demand | None:
     )
 
 
+def _is_excluded(all_stages: list[Any]) -> bool:
+    graphs = (x.graph for stage in all_stages for x in data.functions_of(stage))
+    is_covered = exclusions.covers(None, usage.DATASET) or any(map(exclusions.has, all_stages))
+    return is_covered or any(map(exclusions.covers_graph, graphs))
+
+
 def _noting_its_end(all_stages: list[Any]) -> Iterator[Any]:
     note_pass(all_stages)
     yield from ()
@@ -73,7 +80,7 @@ def _iterating(original: Callable[[Any], Any]) -> Callable[[Any], Any]:
         with contained():
             if cpu_only() and not (tf.distribute.has_strategy() or core.context.is_async()):
                 all_stages, demand = list(data.stages_of(dataset)), _demand_of(sys._getframe(1))
-        if demand is None:
+        if demand is None or (exclusions.any and _is_excluded(all_stages)):
             return original(dataset)
         pipeline = pipelines.pipeline_of(dataset)
         twin = usage.waiting_for(pipeline.site, pipeline.twin_for, dataset, demand)

@@ -3,12 +3,12 @@
 import functools
 import weakref
 from collections.abc import Callable, Sequence
-from time import perf_counter
 from typing import Any
 
 import tensorflow as tf
 
 from ...shared.patching import Patch, registry
+from ..assumptions.exclusions import exclusions
 from ..compat import v1
 from ..compat.lookup import require
 from ..config import Config
@@ -88,6 +88,8 @@ def _dispatching(original: Callable[..., Any]) -> Callable[..., Any]:
         handle, targets, fetches, feeds, options, metadata = args
         if handle or targets or options or metadata or runtime.forked or not runtime.is_on:
             return original(session, *args)
+        if exclusions.any and exclusions.covers(session, "Session.run"):
+            return original(session, *args)
         kinds = _runs_of(session).kinds
         key = tuple(map(id, fetches)), tuple([id(each.deref()) for each in feeds])
         if (kind := kinds.get(key)) is None:
@@ -102,11 +104,11 @@ def _dispatching(original: Callable[..., Any]) -> Callable[..., Any]:
             if site := here.site:
                 site.attach(kind.engines.standing)
             return kind.engines(list(feeds.values()))
-        start = perf_counter()
+        start = runtime.clock()
         results = (
             _reading(original, session, *args) if kind.only_reads else original(session, *args)
         )
-        kind.tally.seconds += (perf_counter() - start) * bool(kind.tally.calls)
+        kind.tally.seconds += (runtime.clock() - start) * bool(kind.tally.calls)
         kind.tally.calls += 1
         return results
 

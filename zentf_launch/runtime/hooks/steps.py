@@ -18,4 +18,5 @@ def _stop() -> None:
 def patches(config: Config) -> list[Patch]:
     require(core.gen_random_ops, core.graph_ops, core.resume_tapes, core.pause_tapes)
     runtime.look, runtime.on_turning_off["steps"] = Finder().look, _stop
+    runtime.release_steps = step.release_all
     return [Patch(core.Context, core.NEXT_OP_SEED, op_seeds.noting)]

@@ -49,12 +49,21 @@ def room_in(usage: Any, taken: Memory) -> Room:
     return Room(Memory(*spare), Memory(*free), usage.resident or math.inf)
 
 
+def room_by_limits(usage: Any, taken: Memory) -> Room:
+    """The same whatever else the machine is running."""
+    sizes = ([x.size for x in usage.limits if x.is_virtual == bool(at)] for at in range(2))
+    least = [min(each, default=math.inf) for each in sizes]
+    spare = (_SHARE_OF_A_LIMIT * size - used for size, used in zip(least, taken, strict=True))
+    return Room(room := Memory(*spare), room)
+
+
 class MemoryAccount:
     """Counts the memory of the builds that are alive, and of the engines that have been loaded."""
 
     def __init__(self) -> None:
         self._builds: weakref.WeakKeyDictionary[Any, Memory] = weakref.WeakKeyDictionary()
         self.loaded: dict[str, Memory] = {}
+        self.goes_by_limits = False
 
     def charge(self, build: Any, memory: Memory) -> None:
         self._builds[build] = memory
@@ -70,4 +79,4 @@ class MemoryAccount:
         taken = Memory()
         for each in (*self._builds.values(), *self.loaded.values()):
             taken = taken.plus(each)
-        return room_in(read_usage(Root()), taken)
+        return (room_by_limits if self.goes_by_limits else room_in)(read_usage(Root()), taken)

@@ -10,9 +10,10 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from ..assumptions.exclusions import exclusions
 from ..config import Config
 from ..events import log
-from . import program
+from . import audits, program
 from .findings import report
 from .report import Report
 from .usage import Site
@@ -49,9 +50,13 @@ def arrange(config: Config) -> Callable[[], None]:
             log.add("failed", "--int8", f"nothing ran in int8 ({why}); -v says more")
         if config.report:
             _write(report(config), config.report, began)
-        if config.verbose:
-            lines = [f"zentf-run: {event}" for event in log]
-            print(*lines, report(config), sep="\n", file=sys.stderr, flush=True)
+        for name in exclusions.unmatched():
+            log.add("failed", "--exclude", f"{name} matched nothing; `--report -` shows the names")
+        lines = [f"zentf-run: {event}" for event in log if config.verbose]
+        lines += [str(report(config))] if config.verbose or config.shows_report else []
+        lines += [audits.table()] if config.audit == "all" else []
+        if lines:
+            print(*lines, sep="\n", file=sys.stderr, flush=True)
         program.stop_sampling()
 
     def finish_and_die(number: int, frame: Any) -> None:
@@ -62,7 +67,7 @@ def arrange(config: Config) -> Callable[[], None]:
             os.kill(os.getpid(), number)
 
     atexit.register(finish)
-    if config.report or config.verbose:
+    if config.report or config.verbose or config.shows_report:
         Site.measuring = True
         program.start_sampling()
         if signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:

@@ -48,6 +48,8 @@ def _reason(site: Site, standing: Standing) -> str:
 
 
 def _about_int8(standing: Standing, found: dict[str, Any] | None) -> Iterator[str]:
+    if standing.precision != "int8" and standing.engine_and_precision()[1] == "int8":
+        yield "the latest calls ran in fp32"
     if standing.precision != "int8" and _has_left_tensorflow(standing):
         notes = _notes(standing, "refused", "wrong", "lost", "expired", "info")
         yield from (text for text in notes if " in int8" in text)
@@ -70,8 +72,7 @@ def _row(site: Site) -> Row:
         site.kind,
         site.count,
         round(site.seconds, 4),
-        standing.engine,
-        standing.precision,
+        *standing.engine_and_precision(),
         gain and round(gain, 2),
         "; ".join(filter(None, reasons)),
         site.cached or any(each.cached for each in site.standings),

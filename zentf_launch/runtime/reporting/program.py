@@ -63,7 +63,8 @@ def _speed_up(seconds: float, covered: float, all_covered: float) -> float:
     parts = [(each.seconds_saved(), each.seconds_lost()) for each in gauges]
     for site in (each for each in list(sites.values()) if each.seconds_alone):
         share = site.seconds_alone / site.seconds * covered / all_covered
-        parts.append((share * site.seconds_saved(), share * site.gauge.seconds_lost()))
+        lost = site.gauge.seconds_lost() + site.seconds_estimating
+        parts.append((share * (site.seconds_saved() - site.seconds_estimating), share * lost))
     plain = seconds + _COLLECTORS_SHARE * collector.Pauses.seconds + sum(x for x, _ in parts)
     return plain / max(seconds - sum(x for _, x in parts), 0.1 * seconds)
 

@@ -67,15 +67,20 @@ class Totals:
         return [f"{self.seconds:.1f} s{gain}. {covered}.{rest}"]
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     """A name must not move the terminal's cursor."""
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def aligned(table: list[list[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    return ["  ".join(map(str.ljust, cells, widths)).rstrip() for cells in table]
 
 
 def _paragraph(start: str, text: str) -> list[str]:
     wrapper = textwrap.TextWrapper(100, start, " " * len(start), break_long_words=False)
     wrapper.break_on_hyphens = False
-    return wrapper.wrap(_printable(text))
+    return wrapper.wrap(printable(text))
 
 
 @dataclass(frozen=True, repr=False)
@@ -94,14 +99,9 @@ class Report:
         return self.as_dict()[key]
 
     def __repr__(self) -> str:
-        table = [list(_HEADINGS), *(list(map(_printable, row.cells())) for row in self.calls)]
-        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        lines = []
-        for cells, reason in zip(table, ["", *(row.reason for row in self.calls)], strict=True):
-            lines += [
-                "  ".join(map(str.ljust, cells, widths)).rstrip(),
-                *_paragraph("    ", reason),
-            ]
+        table = [list(_HEADINGS), *(list(map(printable, row.cells())) for row in self.calls)]
+        rows = zip(aligned(table), ["", *(row.reason for row in self.calls)], strict=True)
+        lines = [line for cells, reason in rows for line in (cells, *_paragraph("    ", reason))]
         lines = lines if self.calls else ["no function, model, predict or fit was hot"]
         first = [
             line for each in self.program.sentences() for line in _paragraph("program: ", each)

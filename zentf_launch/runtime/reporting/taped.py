@@ -37,7 +37,8 @@ def _pause() -> None:
 
 
 def _is_timed() -> bool:
-    return Site.measuring and runtime.is_on and not here.site and tf.executing_eagerly()
+    is_own = not (here.site or here.is_excluded)
+    return Site.measuring and runtime.is_on and is_own and tf.executing_eagerly()
 
 
 def entering(enter: Callable[[Any], Any]) -> Callable[[Any], Any]:

@@ -1,5 +1,6 @@
 """What each function, model, predict and fit has cost, for the report."""
 
+import collections
 from collections.abc import Callable, Hashable
 from time import perf_counter
 from types import CodeType
@@ -33,12 +34,16 @@ class Standing:
         self.cached = False
         # Gives what is known so far of the int8 build that was last kept.
         self.int8: Callable[[], dict[str, Any]] | None = None
+        # For each engine in a lower precision, the calls that it has answered; and all calls.
+        self._lowered, self._calls = collections.Counter[tuple[str, str]](), 0
         self._recipe, self._lead, self._gain = None, 0, (0.0, 0.0, 1.0)
 
     def add(self, runner: Any, seconds: float) -> None:
         """`runner` is the one that gave the answer."""
-        self.seconds += seconds
-        if (recipe := runner.recipe) is self._recipe:
+        self.seconds, self._calls, recipe = self.seconds + seconds, self._calls + 1, runner.recipe
+        if recipe.precision.name != "fp32":
+            self._lowered[recipe.engine, recipe.precision.name] += 1
+        if recipe is self._recipe:
             self._lead += self._lead < _RECENT_CALLS
         elif self._lead > 0:
             self._lead -= 1
@@ -46,6 +51,13 @@ class Standing:
             self._recipe = recipe
             self.engine = recipe.engine.split()[0]
             self.precision = recipe.precision.name.split()[0]
+
+    def engine_and_precision(self) -> tuple[str, str]:
+        """The latest, unless a lower precision gave most of the answers."""
+        for (engine, precision), calls in self._lowered.most_common(1):
+            if self.precision == "fp32" and 2 * calls > self._calls:
+                return engine.split()[0], precision.split()[0]
+        return self.engine, self.precision
 
     def start_afresh(self, speed_up: float | None = None) -> None:
         """`speed_up` is that of the build which answers from now on, if a race has shown it."""
@@ -63,7 +75,8 @@ class Standing:
 
 def may_sample() -> bool:
     """Plain calls come by the clock and round in their own way. A build would slow them down."""
-    return not (core.is_deterministic() or runtime.build_thread.busy)
+    is_exact = runtime.config.repeatable or runtime.config.audit == "all" or core.is_deterministic()
+    return not (is_exact or runtime.build_thread.busy)
 
 
 class Site:
@@ -80,6 +93,8 @@ class Site:
         self.seconds_waiting = self.seconds_tracing = 0.0
         # The time of the traces and input pipelines that only plain TensorFlow would have made.
         self.seconds_spared = 0.0
+        # What was saved by calls whose plain time is an estimate, and the time of making those.
+        self._estimated = self.seconds_estimating = 0.0
         self.traces, self.cached = 0, False
         # Its audits, their largest error and its limit, and what the first failure showed.
         self.audits, self.largest_error, self.limit, self.failed_audit = 0, 0.0, 0.0, ""
@@ -114,7 +129,7 @@ class Site:
         return self.line.where if self.line else None
 
     def _wants_plain(self) -> bool:
-        return self.gauge.wants_plain and self.comparable and may_sample()
+        return self.gauge.wants_plain and self.comparable and not self._estimated and may_sample()
 
     def run(self, call: Callable[..., Result], *args: Any, shapes: Hashable = None) -> Result:
         """Only calls with equal `shapes` are compared, and none without."""
@@ -148,25 +163,34 @@ class Site:
         if self._step:
             if counts:
                 self.gauge.add(self._step[0], perf_counter() - self._step[1], here.plain)
-            self._step, here.plain = None, False
+            self._step, here.plain = None, here.is_excluded
 
     def next_step_is_plain(self) -> bool:
         return self._is_past_first_step and self._wants_plain()
 
     def begin_step(self, shapes: Hashable) -> None:
         """A long loop is one call, so its steps are compared, each with its input and callbacks."""
-        if self._is_past_first_step and self.comparable:
+        if self._is_past_first_step and self.comparable and not here.is_excluded:
             here.plain, self._step = self._wants_plain(), (shapes, perf_counter())
         self.has_steps = self._is_past_first_step = True
 
+    def note_estimate(self, seconds: float, plain_seconds: float, overhead: float) -> None:
+        """Of a call that is too long to run plain. Making the estimate took `overhead`."""
+        self._estimated += plain_seconds - seconds
+        self.seconds_estimating += overhead
+
     def seconds_saved(self) -> float:
         """Where no plain call was timed, the races still show what the engines saved."""
+        if self._estimated:
+            return self._estimated
         if self.gauge.has_plain_calls():
             return self.gauge.seconds_saved() + self.seconds_spared
         return sum(each.seconds_saved() for each in self.standings)
 
     def speed_up(self) -> float | None:
         """What was not compared, such as the first call, counts on both sides."""
+        if self._estimated:
+            return 1 + self._estimated / (self.seconds - self.seconds_estimating)
         ours, plain = self.gauge.compared()
         rest = self._first_seconds
         if self.has_steps:

@@ -1,10 +1,13 @@
 """Compares a replacement with the program's own way on live calls, for as long as it is in use.
 
 An audited call is run by the reference, whose answer the program gets. The replacement runs beside
-it on copies of whatever it writes, so nothing is applied twice.
+it on copies of whatever it writes, so nothing is applied twice. In a repeatable run an audit leaves
+all as it was, and the replacement answers.
 """
 
+import contextlib
 import math
+import os
 from collections.abc import Callable
 from time import perf_counter
 from typing import Any, NamedTuple
@@ -46,11 +49,23 @@ def audit_of(
 
 def may_audit() -> bool:
     """The reference rounds in its own way, so the moment of an audit shows in the last bits."""
-    return runtime.config.audit != "off" and not core.is_deterministic()
+    config = runtime.config
+    if config.audit == "auto":
+        return config.repeatable or not core.is_deterministic()
+    return config.audit == "all"
+
+
+def is_unseen() -> bool:
+    """Whether an audit must leave all as it was, for the replacement to answer."""
+    return runtime.config.repeatable and runtime.config.audit != "all"
 
 
 def count(error: float, limit: float, site: Site | None, wrong: Wrong | None = None) -> None:
     """For a row of the report."""
+    if wrong and (path := runtime.config.failed_audits):
+        with contextlib.suppress(OSError):
+            # A size needs no room on a full disk.
+            os.truncate(path, 1)
     if site:
         site.audits, site.largest_error = site.audits + 1, max(site.largest_error, error)
         site.limit = max(site.limit, limit)
@@ -90,6 +105,10 @@ class Auditor:
             return unaided.seconds / (unaided.calls - 1)
         return self.remembered_seconds or runner.seconds / runner.calls
 
+    def _least_cost(self, runner: Runner) -> float:
+        """A counting clock does not see the time of a graph."""
+        return policy.audit_cost(self._reference_seconds(runner), 0) * runtime.config.repeatable
+
     def _is_due(self, runner: Runner, call: Any) -> bool:
         """Also sets when the runner is looked at next."""
         state, reference_seconds = runner.audits, self._reference_seconds(runner)
@@ -105,7 +124,8 @@ class Auditor:
             runner.calls, runtime.config.patience * cost, reference_seconds
         )
         return (
-            runner.seconds >= state.at_seconds
+            runtime.config.audit == "all"
+            or runner.seconds >= state.at_seconds
             or state.doubt > 0
             or (is_early and pays)
             or bool(runner.wants_audit and runner.wants_audit(call))
@@ -124,11 +144,11 @@ class Auditor:
         audit = self._audit(runner, call)
         state.since, self._has_run_reference = runner.seconds, True
         if audit:
-            state.cost = self._clock() - start
+            state.cost = max(self._clock() - start, self._least_cost(runner))
             self._judge(runner, audit)
         wait = policy.run_time_between_audits(state.cost or self._reference_seconds(runner))
         state.at_seconds = state.since + (0 if state.doubt > 0 and audit else wait)
-        return audit and audit.outputs
+        return None if is_unseen() or not audit else audit.outputs
 
     @staticmethod
     def _limit(runner: Runner) -> float:

@@ -1,7 +1,8 @@
 """Applies the policy to one target, through named states.
 
-Threading rule: only the holder of `_lock` changes a controller, and nobody waits for that lock. The
-hot path reads immutable routes. The build thread is given values and returns values.
+Threading rule: only the holder of `_lock` changes a controller, and only a repeatable run
+waits for that lock. The hot path reads immutable routes.
+The build thread is given values and returns values.
 """
 
 import enum
@@ -10,7 +11,6 @@ import weakref
 from collections.abc import Callable, Sequence
 from functools import partial
 from threading import Lock, get_ident
-from time import perf_counter
 from typing import Any, NamedTuple
 
 from ..assumptions.guards import Guard, NotForked, TimingAllowed
@@ -55,10 +55,10 @@ class _Step(NamedTuple):
 class Controller:
     """Runs one target's calls, and between them decides what to build, verify, race and keep."""
 
-    def __init__(
-        self, target: Target, call: Any, clock: Callable[[], float] = perf_counter
-    ) -> None:
+    def __init__(self, target: Target, call: Any, clock: Callable[[], float] | None = None) -> None:
+        clock, self._is_repeatable = clock or runtime.clock, runtime.config.repeatable
         self._target, self._clock, self._lock = target, clock, Lock()
+        self._unseen_seconds = target.nominal_seconds(call) if self._is_repeatable else 0.0
         self.ledger = Ledger(target, call)
         self._history, self._load = self.ledger.history, Load()
         # A cycle would keep a dropped function's weights until one more collection.
@@ -67,6 +67,7 @@ class Controller:
         auditor = Auditor(target.name, target.audit, self._history, drop, clock)
         auditor.remembered_seconds = self.ledger.remembered.call_seconds
         self._dispatch = Dispatch(target.reference, target.may_repeat, wake, auditor)
+        self._dispatch.audits_all = runtime.config.audit == "all"
         self.state = State.WAITING
         self._challenge: Challenge | None = None
         self._survey: Job[list[Offer]] | None = None
@@ -93,9 +94,12 @@ class Controller:
         finally:
             callers.discard(thread)
         runtime.settling_calls += self._is_settling
+        seconds = self._clock() - start + self._unseen_seconds
         if runner is self._dispatch.audited:
-            return outputs
-        seconds = self._clock() - start
+            if not self._dispatch.audits_all:
+                return outputs
+            # With no other calls to go by, the build counts as if it had answered.
+            runner, seconds = route[0], seconds / 2
         runner.seconds += seconds
         history.add(sizes, seconds, runner.is_kept)
         self._target.note_answer(runner, seconds)
@@ -140,7 +144,9 @@ class Controller:
 
     def _work(self, call: Any, sizes: Sizes, *, has_run: bool) -> Sample | None:
         """Takes the steps that are due. A sample may run the call, whose errors must get out."""
-        if not self._lock.acquire(blocking=False):
+        # In a repeatable run, no call may pass a function's first build on another engine.
+        waits = self._is_repeatable and not has_run and self.ledger.is_hurried
+        if not self._lock.acquire(timeout=policy.LONGEST_CHALLENGE * waits):
             return None
         try:
             while step := self._contained(self._next_step, call, sizes, has_run):
@@ -219,7 +225,9 @@ class Controller:
             untimed=None if (timing := TimingAllowed()).holds(None) else timing.why(),
             patience=config.patience,
             threads=compute_threads(),
-            busy_cores=math.inf if config.has_quota else self._load.busy_cores(),
+            busy_cores=math.inf
+            if config.has_quota or config.repeatable
+            else self._load.busy_cores(),
             factors=runtime.build_times.factors(),
             loaded=frozenset(runtime.memory.loaded),
         )
@@ -230,7 +238,7 @@ class Controller:
             self._due, self._is_settling = history.seconds, True
             return None
         offers = ledger.open_offers(call, sizes)
-        if history.most_callers > 1:
+        if history.most_callers > 1 and not self._holds_no_races():
             offers = [*offers, *policy.for_crowds(offers, history.most_callers, most_streams())]
         outlook = self._outlook()._replace(
             is_settled=ledger.is_settled(sizes),
@@ -250,12 +258,13 @@ class Controller:
             return None
         self._is_settling = True
         if action.offer.engine != policy.SURVEY:
+            action = action._replace(at_once=action.at_once or self._is_repeatable)
             can_start = runtime.build_thread.can_start()
             return action if action.at_once or (can_start and self._is_its_turn(action)) else None
         seconds = min(self._history.quickest, ledger.remembered.call_seconds or math.inf)
         survey = Job(partial(self._target.offers, call, seconds, ledger.engines_to_survey(sizes)))
         # TensorFlow sets up a first call on one core, so a known winner is built beside that.
-        if outlook.is_settled and not history.calls:
+        if self._is_repeatable or (outlook.is_settled and not history.calls):
             survey.run()
             ledger.adopt(survey.result())
             return self._decide(call, sizes)
@@ -333,8 +342,10 @@ class Controller:
             challenge.runner, challenge.began = found.runner, self._history.seconds
             challenge.runner.guards = (*challenge.guards, *challenge.runner.guards)
             runtime.memory.charge(challenge.runner, offer.memory)
-            challenge.build_seconds = found.build_seconds
-            runtime.build_times.add(offer.engine, offer.seconds, found.build_seconds)
+            challenge.build_seconds = offer.seconds if self._is_repeatable else found.build_seconds
+            runtime.build_times.add(offer.engine, offer.seconds, challenge.build_seconds)
+            if not offer.is_trace:
+                log.add("built", self._target.name, f"built on {recipe}")
         if challenge.runner and found.is_verified:
             challenge.runner.sizes.record(challenge.sizes, is_right=True)
             if self._is_spared_its_race(offer, recipe, challenge.sizes):
@@ -349,8 +360,13 @@ class Controller:
             error = found.error or Refusal("its checks decline every call")
             self._end(challenge, *finding_of(error), was_unlucky=getattr(error, "may_pass", False))
 
+    def _holds_no_races(self) -> bool:
+        return self._is_repeatable or self._dispatch.audits_all
+
     def _is_spared_its_race(self, offer: Offer, recipe: Recipe, sizes: Sizes) -> bool:
         """A trace's guards depend on the program's data, so an earlier win says nothing of it."""
+        if self._holds_no_races():
+            return True
         if offer.is_trace:
             return not runtime.config.patience
         before = self.ledger.verdicts.get(recipe)

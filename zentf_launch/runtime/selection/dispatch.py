@@ -84,6 +84,8 @@ class Dispatch:
         # The runner that is said to have answered an audited call, whose time is not a usual one.
         self.audited, self._audit = Runner(reference.recipe, reference.executable), audit
         self.reference, self._may_repeat, self._on_failure = reference, may_repeat, on_failure
+        # Whether the program gets nothing but the reference's answers.
+        self.audits_all = False
 
     def run(self, route: Route, call: Any, is_crowded: bool) -> tuple[Runner, Any]:
         """The runner that answered, and its answer."""
@@ -98,9 +100,13 @@ class Dispatch:
                 continue
             runner.calls, due = runner.calls + 1, runner.audits
             is_due = runner.calls >= due.at_call or runner.seconds >= due.at_seconds
-            outputs = self._audit(runner, call) if is_due or runner.wants_audit else None
-            if outputs is not None:
-                return self.audited, outputs
+            if is_due or runner.wants_audit or self.audits_all:
+                if (outputs := self._audit(runner, call)) is not None:
+                    return self.audited, outputs
+                if self.audits_all:
+                    break
+                if runner.failure:
+                    continue
             try:
                 outputs = runner.executable(call)
             except Exception as error:

@@ -15,7 +15,8 @@ from ..state import runtime
 
 _PACKAGE = Path(__file__).parents[2]
 # Settings that change neither what is built nor how fast it runs, or that are parts of their own.
-_ASIDE = ("verbose", "quiet", "report", "store", "cpu", "versions", "audit", "confines_cluster")
+_ASIDE = """verbose quiet report shows_report events store cpu versions audit failed_audits
+    confines_cluster""".split()
 
 
 @cache

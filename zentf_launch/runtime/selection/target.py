@@ -38,6 +38,10 @@ class Target(Protocol):
 
     def sizes_of(self, call: Any) -> Sizes: ...
 
+    def nominal_seconds(self, call: Any) -> float:
+        """The part of a call's time that a counting clock does not see."""
+        return 0.0
+
     def default(self, call: Any, *, freeze: bool, is_brief: bool = False) -> Runner | None:
         """What runs calls from the first, in place of the reference.
 

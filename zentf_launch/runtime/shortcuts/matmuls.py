@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from ...kernels.shapes import DTYPES, Product
 from ...shared.patching import Patch
+from ..assumptions.exclusions import exclusions
 from ..compat import core
 from ..config import Config
 from ..events import log
@@ -38,6 +39,10 @@ def _are_large(a: Any, b: Any) -> bool:
     return is_large and a.dtype == b.dtype and bool(tf.executing_eagerly())
 
 
+def _is_plain() -> bool:
+    return here.plain or (exclusions.any and exclusions.covers())
+
+
 def _rerouting(
     original: Callable[..., Any], flags: tuple[str, str], config: Config
 ) -> Callable[..., Any]:
@@ -58,7 +63,7 @@ def _rerouting(
         return name
 
     def product(*args: Any, **kwargs: Any) -> Any:
-        if len(args) == 2 and _are_large(*args) and not (here.plain or runtime.forked):
+        if len(args) == 2 and _are_large(*args) and not (_is_plain() or runtime.forked):
             a, b = args = args[0], tf.convert_to_tensor(args[1])
             ta, tb = bool(kwargs.get(flags[0])), bool(kwargs.get(flags[1]))
             if (name := route(core.shape_of(a), core.shape_of(b), a.dtype, ta, tb)) != "plain":
@@ -80,7 +85,7 @@ def _rounding(original: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(original)
     def in_bf16(*args: Any, **kwargs: Any) -> Any:
-        if here.plain or not tf.executing_eagerly():
+        if _is_plain() or not tf.executing_eagerly():
             return original(*args, **kwargs)
         log.has_lowered = True
         return narrowed(

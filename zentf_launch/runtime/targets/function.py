@@ -27,13 +27,14 @@ from ..process.interrupts import contained
 from ..process.memory import Memory
 from ..reporting.usage import Standing
 from ..selection import policy
-from ..selection.audit import Audit, audit_of
+from ..selection.audit import Audit, audit_of, is_unseen
 from ..selection.dispatch import Runner
 from ..selection.recall import Identity
 from ..selection.target import Target
 from ..selection.verdicts import Recipe, Verdict
 from ..selection.verify import Comparison, Snapshot, Wrong, are_identical
 from ..state import runtime
+from . import by_rule
 from .merging import merged
 
 
@@ -86,6 +87,12 @@ class FunctionTarget(Target):
 
     def sizes_of(self, call: Sequence[Any]) -> Sizes:
         return tuple([core.shape_of(call[at]) for at in self._open]) if self._open else ()
+
+    def nominal_seconds(self, call: Sequence[Any]) -> float:
+        if not self._lineup.challengers:
+            return costs.nominal_seconds(self._traced.size, 0, self._config.avx512)
+        flops = costs.matmul_flops(self._traced.graph(), call)
+        return costs.nominal_seconds(self._traced.size, flops, self._config.avx512)
 
     def _editable(self) -> Graph:
         graph = self._traced.graph()
@@ -151,6 +158,8 @@ class FunctionTarget(Target):
         size = costs.activation_bytes(graph, call) + costs.bytes_of(graph, gathered)
         size += 4 * costs.bytes_of(graph, graph.written)
         found = (self._offer(graph, x, Terms(each, freezable, saturation)) for x, each in choices)
+        if self._config.repeatable:
+            found = by_rule.chosen(found, self._is_pure)
         return [
             offer._replace(
                 verifying_memory=offer.verifying_memory.plus(Memory(size, size)),
@@ -179,7 +188,7 @@ class FunctionTarget(Target):
 
     def sample(self, call: Sequence[Any], offer: Offer, *, to_build: bool) -> Comparison | None:
         traced = self._traced
-        if self._is_pure and not to_build:
+        if self._is_pure and not (to_build or self._config.repeatable):
             return Comparison(Snapshot(call, {}), traced.original, [], traced.original(call))
         # A variable that was never given a value cannot be read, as the call itself will say.
         with contained():
@@ -227,7 +236,7 @@ class FunctionTarget(Target):
             return not is_still or sample.is_only_rounding(wrong, precision)
 
         audit = audit_of(wanted, partial(sample.error_of, runner.executable, precision), is_excused)
-        if self._is_pure:
+        if self._is_pure or is_unseen():
             return audit
         # A gather would slow down the program's own variable for good, so it gets a copy.
         copies = snapshot.args(frozen=True) if "ResourceGather" in traced.ops else call

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+from ..assumptions.exclusions import WHY, exclusions, run_excluded
 from ..compat import core
 from ..config import Config
 from ..events import subject_of
@@ -44,8 +45,21 @@ class HookedFunction:
         self._last_site: Site | None = None
         self._original = traced.original
         self.run: stages.Run = traced.original
+        self._exclusions_seen = 0
         with contained(self._subject, "runs unchanged"):
-            self.run = stages.start(traced, args, config, self._standing)
+            # Its random stream cannot move to another copy later.
+            is_inside = exclusions.any and not self._comparable and exclusions.covers()
+            if not (self._is_newly_excluded(function) or is_inside):
+                self.run = stages.start(traced, args, config, self._standing)
+
+    def _is_newly_excluded(self, function: Any) -> bool:
+        is_new, self._exclusions_seen = (
+            self._exclusions_seen != exclusions.version,
+            exclusions.version,
+        )
+        if is_excluded := is_new and exclusions.covers_graph(function.graph):
+            self._standing.note("refused", WHY)
+        return is_excluded
 
     @cached_property
     def site(self) -> Site:
@@ -53,6 +67,11 @@ class HookedFunction:
         return usage.site("function", self._subject)
 
     def __call__(self, function: Any, args: Sequence[Any]) -> list[Any]:
+        if exclusions.any and not here.is_excluded:
+            if self._is_newly_excluded(function) and self._comparable:
+                self.run = self._original
+            if exclusions.covers():
+                return run_excluded(self, function, args)
         if (site := here.site) is None:
             site = self.site
             is_long = Site.measuring and site.seconds > _SHORTEST_COMPARED_CALL * site.count

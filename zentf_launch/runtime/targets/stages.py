@@ -18,6 +18,7 @@ from ..graph.editable import Graph, Node
 from ..graph.traced import Traced
 from ..reporting.usage import Standing, waiting
 from ..selection.controller import Controller
+from . import by_rule
 from .function import FunctionTarget
 
 Run = Callable[[Sequence[Any]], list[Any]]
@@ -47,6 +48,8 @@ def _controller(traced: Traced, args: Sequence[Any], config: Config, standing: S
     elif not traced.is_repeatable or core.context.is_async():
         standing.note("refused", "not compiled: its calls cannot be repeated for a comparison")
         engines = Lineup(engines.defaults)
+    if config.repeatable:
+        engines = by_rule.narrowed(engines, traced, args, config)
     if not config.int8_tolerance:
         return Controller(FunctionTarget(traced, engines, config, standing), args)
     from .int8 import Int8Target

@@ -21,7 +21,7 @@ from ..events import brief, log
 from ..process.interrupts import contained, raise_if_interrupt
 from ..process.ownership import users_line
 from ..selection import policy
-from ..selection.audit import Audit, audit_of
+from ..selection.audit import Audit, audit_of, is_unseen
 from ..selection.dispatch import Runner
 from ..selection.recall import Identity
 from ..selection.target import Target
@@ -61,7 +61,7 @@ class _Traced:
 
     def __init__(self, trace: Trace, sample: Observed, shared: Any) -> None:
         self.trace, self._shared = trace, shared
-        self._idle_draws = range(sample.record.idle_draws if sample.record else 0)
+        self.idle_draws = range(sample.record.idle_draws if sample.record else 0)
         nested = sample.call.surroundings.nested
         layers = keras_parts.layers_of(sample.call.owner)
         self._has_losses = None if nested else keras_parts.losses_probe(layers)
@@ -74,7 +74,7 @@ class _Traced:
             results = self.trace(call)
         except Undifferentiable:
             return None
-        for _ in self._idle_draws:
+        for _ in self.idle_draws:
             random.random()
         if self._passes_on:
             call.keras.pass_down(self._passes_on.training)
@@ -253,19 +253,19 @@ class EagerTarget(Target):
 
     def audit(self, runner: Runner, call: Call) -> Audit | None:
         """The trace runs on TensorFlow's own kernels here, as its engine has audits of its own."""
-        trace, before = self._trace_of(runner), None
+        trace, before, config = self._trace_of(runner), None, runtime.config
         size = sum(x.dtype.size * (x.shape.num_elements() or 0) for x in trace.variables)
         with contained():
             if not trace.written or runtime.memory.has_room_for(2 * size):
                 before = values_of(trace.variables, math.inf)
         if before is None:
             return None
-        sample = self._observed(call, before, None)
+        stream, sample = random.getstate(), self._observed(call, before, None)
 
         def compare() -> float | None:
-            was_plain, here.plain = here.plain, not runtime.config.amp
+            was_plain, here.plain = here.plain, not (config.amp or config.audit == "all")
             try:
-                precision = allowed_by(runtime.config)[0]
+                precision = allowed_by(config)[0]
                 return trace.error_against(call, sample.outputs[0], before, precision)
             finally:
                 here.plain = was_plain
@@ -278,7 +278,12 @@ class EagerTarget(Target):
             )
             return not (is_still and runner.holds(call))
 
-        return audit_of(sample.outputs, compare, is_excused)
+        audit = audit_of(sample.outputs, compare, is_excused)
+        if is_unseen():
+            trace.undo(call, before)
+            if isinstance(runner.executable, _Traced) and runner.executable.idle_draws:
+                random.setstate(stream)
+        return audit
 
     def may_repeat(self, runner: Runner, error: Exception) -> bool:
         """The eager call then raises the error in its own words."""
@@ -293,10 +298,11 @@ class EagerTarget(Target):
         self._traced_sizes = traced if outcome == "kept" and not is_exact(traced[-1]) else []
         if outcome == "kept":
             self._calls.explain("")
-            log.add("rewritten", self.name, "its eager calls are traced")
+            log.add("traced", self.name, "its eager calls are traced")
         elif outcome == "expired":
             log.add("expired", self.name, f"its trace was dropped: {why}")
         elif outcome == "lost":
+            log.add("lost", self.name, f"its trace was dropped: it had {why}")
             self._calls.explain(f"its trace, with its guards, had {why}")
         else:
             is_wrong = outcome in ("wrong", "mismatched")

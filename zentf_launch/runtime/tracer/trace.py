@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from ..assumptions.exclusions import WHY, exclusions
 from ..assumptions.precision import Precision
 from ..assumptions.sizes import Sizes, is_exact
 from ..compat import core
@@ -98,6 +99,8 @@ class Trace:
         function, traced, readers = recorded_trace(
             flat, specs, call.owner, record.reached, call.variables, as_eager_ops, self._effects
         )
+        if exclusions.any and exclusions.covers_graph(function.graph):
+            raise Untraceable(WHY)
         # Who looked at an open size. If anyone did, each new size is compared with an eager call.
         self.doubts = {
             *readers.libraries,
@@ -196,6 +199,11 @@ class Trace:
     def __call__(self, call: Any) -> Any:
         """Raises `Undifferentiable` before anything has run."""
         return self._results.packed(self._run(self._arguments(call.tensors)), call.tensors)
+
+    def undo(self, call: Any, before: Mapping[int, Any]) -> None:
+        """Takes back an eager call, which found the values `before`, by each handle's id."""
+        for handle in (self.captures[at - len(call.tensors)] for at in self.written):
+            tf.raw_ops.AssignVariableOp(resource=handle, value=before[id(handle)])
 
     def _comparable(self, results: Any) -> Any:
         return results

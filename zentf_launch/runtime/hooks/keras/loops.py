@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from ....shared.patching import Patch, definer
+from ...assumptions.exclusions import WHY, exclusions, run_excluded
 from ...compat import core, keras_parts
 from ...config import Config
 from ...process.interrupts import contained
@@ -122,10 +123,14 @@ def _counted(name: str, original: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(original)
     def loop(self: Any, *args: Any, **kwargs: Any) -> Any:
+        is_covered = exclusions.any and exclusions.covers(self, self.name, f"{self.name}.{name}")
+        if is_covered and not here.is_excluded:
+            return run_excluded(loop, self, *args, **kwargs)
         if here.site:
             # Such as validation, which is no part of a step.
             here.site.end_step(counts=False)
         site, outer = usage.site(kind, f"{self.name}.{name}"), here.loop
+        site.reason = WHY if is_covered else site.reason
         shapes = _shapes(args, kwargs) if Site.measuring and name != "fit" else None
         here.loop, steps_ahead, here.steps_ahead = (self, step), here.steps_ahead, 0
         # Validation is part of a fit, and comes as often as its epochs.

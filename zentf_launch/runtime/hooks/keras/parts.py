@@ -7,6 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from ....shared.patching import Patch, definer
+from ...assumptions.exclusions import exclusions, run_excluded
 from ...compat import core, keras_parts
 from ...compat.lookup import require
 from ...config import Config
@@ -25,6 +26,8 @@ def _tracing(
 
     @functools.wraps(original)
     def method(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if exclusions.any and exclusions.covers(self, getattr(self, "name", None)):
+            return run_excluded(original, self, *args, **kwargs)
         is_eager = runtime.is_on and not here.caller_may_be_traced and tf.executing_eagerly()
         if not is_eager or (args and is_symbolic(args[0])):
             return original(self, *args, **kwargs)

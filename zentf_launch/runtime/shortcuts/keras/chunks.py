@@ -7,12 +7,14 @@ that neither its Python nor its graph can depend on that size unseen.
 import contextlib
 import weakref
 from collections.abc import Callable
+from time import perf_counter
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from ....shared.store import Stored, digest
+from ...assumptions.exclusions import run_excluded
 from ...assumptions.precision import allowed_by
 from ...compat import core, keras_parts
 from ...compat.tensors import tensor_of
@@ -34,6 +36,8 @@ _SIZES = (2039, 1021, 509, 251, 127)
 # For all the tensors of one chunk together.
 _MOST_BYTES = 64e6
 _FEWEST_BATCHES_IN_A_CHUNK = 4
+# The report times one in so many of a call's batches under plain Keras.
+_SHARE_TIMED, _MOST_BATCHES_TIMED = 8, 256
 _MISMATCHES = "verdicts"
 
 
@@ -57,6 +61,8 @@ class Chunked:
         self._trace: Any = None
         self._name = self._subject = ""
         self._calls = 0
+        # What plain Keras takes for one batch, and for each further one.
+        self._plain: tuple[float, float] | None = None
 
     def _with_open_rows(self, model: Any, x: Any) -> Any:
         def predict_step(x: Any) -> Any:
@@ -135,7 +141,7 @@ class Chunked:
                 tensors = tf.nest.flatten(call_trace(self._trace, chunk, list))
             outputs = list(map(core.array_of, tensors))
             if not results:
-                self._audit(outputs, tf.nest.flatten(wanted))
+                self.audit(outputs, tf.nest.flatten(wanted))
                 results = [np.empty((count, *x.shape[1:]), x.dtype) for x in outputs]
             for whole, part in zip(results, outputs, strict=True):
                 whole[first:end] = part[first - start : count - start]
@@ -144,7 +150,21 @@ class Chunked:
             whole[compared] = part
         return tf.nest.pack_sequence_as(wanted, results)
 
-    def _audit(self, outputs: list[Any], wanted: list[Any]) -> None:
+    def plain_seconds(self, x: Any, count: int, batch: int, predict: Callable[[Any], Any]) -> float:
+        """For the report: what plain Keras would take, from its time for a few batches."""
+
+        def timed(batches: int) -> float:
+            first, start = tf.nest.map_structure(lambda y: y[: batches * batch], x), perf_counter()
+            run_excluded(predict, first)
+            return perf_counter() - start
+
+        if not self._plain:
+            few = max(min(count // batch // _SHARE_TIMED, _MOST_BATCHES_TIMED), 2)
+            one, more = min(timed(1), timed(1)), timed(1 + few)
+            self._plain = one, max(more - one, 0) / few
+        return self._plain[0] + self._plain[1] * (count / batch - 1)
+
+    def audit(self, outputs: list[Any], wanted: list[Any], *, is_whole: bool = False) -> None:
         """Raises `Wrong`. A first call differs if the Python has changed since Keras traced it."""
         trace, self._trace = self._trace, None
         found = [tensor_of(x[: len(y)]) for x, y in zip(outputs, wanted, strict=True)]
@@ -153,7 +173,7 @@ class Chunked:
             error = compare_results(found, list(map(tensor_of, wanted)), precision)
             audit.count(error, precision.tolerance, here.site)
         except Wrong as wrong:
-            if self._calls > 1:
+            if self._calls > 1 or is_whole:
                 audit.count(wrong.error, precision.tolerance, here.site, wrong)
                 audit.warn(self._name, "`predict` in large batches", wrong, "It is dropped")
                 runtime.store.put(_MISMATCHES, self._subject, Stored(self._key(), "mismatched"))

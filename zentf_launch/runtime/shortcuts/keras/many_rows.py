@@ -1,7 +1,9 @@
 """`predict` on many rows in memory runs them in chunks, if no callback is there to see batches."""
 
+import contextlib
 import functools
 from collections.abc import Callable
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,9 @@ from ...compat import keras_parts
 from ...config import Config
 from ...hooks.keras.loops import is_in_memory, is_usual
 from ...process.interrupts import contained
-from ...state import runtime
+from ...reporting.usage import Site, may_sample
+from ...selection.verify import Wrong
+from ...state import here, runtime
 from .chunks import Chunked, chunked_for
 
 # Fewer are not worth a look.
@@ -39,6 +43,13 @@ def _in_chunks(
     if not chunked.is_ready(model, x, count, batch):
         return None
     steps, bars = -(-count // batch), list[Any]()
+    in_batches = functools.partial(predict, model, batch_size=batch, verbose=0)
+    if runtime.config.audit == "all":
+        found = chunked.run(x, count, batch, in_batches, lambda done: None)
+        wanted = predict(model, given, batch, verbose=verbose)
+        with contextlib.suppress(Wrong):
+            chunked.audit(tf.nest.flatten(found), tf.nest.flatten(wanted), is_whole=True)
+        return wanted
 
     def advance(done: int) -> None:
         """The bar starts once the first chunk has been compared."""
@@ -47,8 +58,13 @@ def _in_chunks(
             bars[0].on_predict_begin()
         bars[0].on_predict_batch_end(-(-done // batch) - 1, {})
 
-    results = chunked.run(x, count, batch, lambda y: predict(model, y, batch, verbose=0), advance)
+    start = perf_counter()
+    results = chunked.run(x, count, batch, in_batches, advance)
     bars[0].on_predict_end()
+    if Site.measuring and here.site and may_sample():
+        seconds = perf_counter() - start
+        plain = chunked.plain_seconds(x, count, batch, in_batches)
+        here.site.note_estimate(seconds, plain, perf_counter() - start - seconds)
     return results
 
 

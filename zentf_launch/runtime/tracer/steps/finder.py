@@ -7,12 +7,13 @@ is left alone for much longer, and the functions that it calls have their turn.
 import functools
 import gc
 import inspect
+import threading
 import weakref
 from collections.abc import Iterable
-from time import perf_counter
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
+from ...assumptions.exclusions import exclusions
 from ...assumptions.guards import TimingAllowed
 from ...process.interrupts import contained
 from ...process.ownership import KERAS, frames, is_library, package_of_code
@@ -30,6 +31,8 @@ _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENER
 _MOST_FUNCTIONS, _MOST_IN_A_WRAPPER, _DEPTH_IN_A_WRAPPER = 10_000, 16, 4
 # A step that has not been called for so many seconds may hold a model that was dropped.
 _SHORTEST_REST = 1.0
+# No counting clock sees a walk of the heap.
+_SECONDS_OF_A_SEARCH = 0.02
 _CALLS_THAT_PAY, _SLACK_IN_OPS = 100, 100
 # What a frame is, if it is not a function that might be a step.
 _OTHER, _TRACED, _BACKWARD = "other", "traced", "backward"
@@ -94,7 +97,7 @@ class Finder:
 
     def __init__(self) -> None:
         self._roles: dict[int, tuple[CodeType, _Heat | str]] = {}
-        self._began = self._last = perf_counter()
+        self._began = self._last = runtime.clock()
         self._last_op, self._next_look, self._next_search, self._next_sweep = 0, 0.0, 0.0, 0.0
 
     def _role_of(self, frame: FrameType) -> _Heat | str:
@@ -114,7 +117,9 @@ class Finder:
         return self._roles.setdefault(id(code), (code, role))[1]
 
     def look(self) -> None:
-        if (now := perf_counter()) < self._next_look or here.plain:
+        if (now := runtime.clock()) < self._next_look or here.plain:
+            return
+        if runtime.config.repeatable and threading.current_thread() is not threading.main_thread():
             return
         op = runtime.recent_op
         seconds, ops, self._last, self._last_op = now - self._last, op - self._last_op, now, op
@@ -123,12 +128,14 @@ class Finder:
         )
         if tracing.locked() or here.caller_may_be_traced or runtime.forked:
             return
+        if exclusions.any and exclusions.covers():
+            return
         with contained("the search for hot functions", "has missed one"):
             self._sample(op, ops, seconds)
             if now > self._next_sweep:
                 step.forget_dropped_objects(if_idle=True)
                 self._next_sweep = (
-                    now + _SHORTEST_REST + policy.pause_after(perf_counter() - now, 1)
+                    now + _SHORTEST_REST + policy.pause_after(runtime.clock() - now, 1)
                 )
 
     def _sample(self, op: int, ops: int, seconds: float) -> None:
@@ -174,7 +181,7 @@ class Finder:
 
     def _search(self, heats: list[_Heat]) -> None:
         """A closure has no name to look up, so this walks the whole heap."""
-        if (start := perf_counter()) < self._next_search:
+        if (start := runtime.clock()) < self._next_search:
             return
         by_code = {id(each.code): each for each in heats}
         # Some extensions allocate as they are walked. A collection just then crashes Python 3.11.
@@ -183,7 +190,7 @@ class Finder:
         for found in (x for x in referrers if type(x) is FunctionType and x.__name__ != COPY):
             if heat := by_code.get(id(found.__code__)):
                 heat.functions.add(found)
-        seconds = perf_counter() - start
+        seconds = _SECONDS_OF_A_SEARCH if runtime.config.repeatable else runtime.clock() - start
         self._next_search = start + policy.pause_after(seconds, runtime.config.patience)
 
     def _take(self, heat: _Heat, namespace: dict[str, Any], stack: Iterable[_Heat]) -> bool:

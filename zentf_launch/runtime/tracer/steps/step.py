@@ -3,16 +3,16 @@
 import gc
 import weakref
 from collections.abc import Callable
-from time import perf_counter
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from ...assumptions.exclusions import exclusions
 from ...process.interrupts import contained, raise_if_interrupt
 from ...reporting.usage import Site
 from ...selection import policy
-from ...state import here
+from ...state import here, runtime
 from ..eager_calls import eager_mode
 from ..exclusive import is_debugged, tracing
 from . import stubs
@@ -85,7 +85,7 @@ class Step:
         return found
 
     def __call__(self, function: Any, args: Any, kwargs: Any) -> Any:
-        start, traced_calls = perf_counter(), self._traced_calls
+        start, traced_calls = runtime.clock(), self._traced_calls
         try:
             call = StepCall(function, args, kwargs, self._calls_for)
         except Exception as error:
@@ -100,7 +100,7 @@ class Step:
             results = function(*args, **kwargs)
         if self._traced_calls == traced_calls:
             self._eager_calls += 1
-            self._eager_seconds += perf_counter() - start
+            self._eager_seconds += runtime.clock() - start
             ops = call.shape.ops if call else 0
             if policy.is_step_hopeless(self._eager_calls, self._eager_seconds, ops):
                 self.release()
@@ -135,7 +135,7 @@ def enter(function: Any, args: Any, kwargs: Any) -> Any:
     # The runtime's frames would show in a debugger, and use up Python's limit on recursion.
     if step and (step in running or (is_debugged() and not tracing.locked())):
         step.release()
-    if step is None or step in running:
+    if step is None or step in running or (exclusions.any and exclusions.covers()):
         return function(*args, **kwargs)
     try:
         here.running_steps = (*running, step)

@@ -9,7 +9,7 @@ from ...assumptions.sizes import Sizes, is_exact
 from ...compat import keras_parts
 from ...engines.contract import Offer
 from ...selection import policy
-from ...selection.audit import Audit
+from ...selection.audit import Audit, is_unseen
 from ...selection.dispatch import Runner
 from ...selection.recall import Identity
 from ...selection.verdicts import Recipe, Verdict
@@ -104,7 +104,8 @@ class StepTarget(EagerTarget):
     def audit(self, runner: Runner, call: Any) -> Audit | None:
         trace = self._trace_of(runner)
         assert isinstance(trace, StepTrace)
-        return super().audit(runner, call) if trace.suits(call) else None
+        is_fit = (trace.can_be_undone or not is_unseen()) and trace.suits(call)
+        return super().audit(runner, call) if is_fit else None
 
     def announce(self, verdict: Verdict) -> None:
         super().announce(verdict)

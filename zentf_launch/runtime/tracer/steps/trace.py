@@ -111,6 +111,14 @@ class StepTrace(Trace):
             write(value)
         return returned
 
+    @property
+    def can_be_undone(self) -> bool:
+        return not self._writes
+
+    def undo(self, call: Any, before: Mapping[int, Any]) -> None:
+        super().undo(call, before)
+        streams.rewind(*self._streams(call))
+
     def _comparable(self, results: Any) -> Any:
         """An object may have put a list that it was given into a class of its own."""
         return results[0], tf.nest.flatten(results[1])
