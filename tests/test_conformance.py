@@ -57,12 +57,12 @@ def test_a_minute_of_generated_python_finds_nothing():
     assert found["paths"]["trace"] > 1000
 
 
-@pytest.mark.full
 def test_generated_pipelines_give_tensorflows_batches():
     found = json.loads(run(sys.executable, PROGRAMS / "pipelines", "--programs", 200).stdout)
     assert found["twin"] > 50 and found["errors"] > 10 and found["maps whole batches"] > 20
 
 
+@pytest.mark.full
 def test_the_generator_finds_a_fault_whose_fix_is_taken_out():
     options = "--without", "lost_logits", "--seconds", 600
     done = run(sys.executable, PROGRAMS / "generator", *options, timeout=900, status=1)

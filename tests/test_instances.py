@@ -69,7 +69,8 @@ def test_process_groups_end_with_the_launcher(number):
     eventually(lambda: all(map(is_gone, pids)))
 
 
-def test_as_pid_1_it_forwards_reaps_and_returns_the_status():
+@pytest.mark.parametrize("flags", [[], ["--off"], ["--audit", "all"]], ids=str)
+def test_as_pid_1_it_forwards_reaps_and_returns_the_status(flags):
     permitted(*AS_INIT, "true")
     code = """
 import os, signal, subprocess, sys, time
@@ -79,8 +80,8 @@ signal.signal(signal.SIGTERM, lambda *_: sys.exit(42))
 os.kill(1, signal.SIGTERM)
 time.sleep(30)
 """
-    run(*AS_INIT, BIN / "zentf-run", "-c", code, status=42, timeout=60)
-    run(*AS_INIT, BIN / "zentf-run", "sh", "-c", "kill -TERM 1; exec sleep 30", status=143)
+    run(*AS_INIT, BIN / "zentf-run", *flags, "-c", code, status=42, timeout=60)
+    run(*AS_INIT, BIN / "zentf-run", *flags, "sh", "-c", "kill -TERM 1; exec sleep 30", status=143)
 
 
 def test_as_pid_1_it_hands_over_the_terminal():

@@ -25,6 +25,7 @@ from .rows import (
     Rows,
     blocks_of,
     bytes_of,
+    dense_specs,
     flat,
     kept,
     room_for_a_table,
@@ -179,6 +180,7 @@ class Reader:
             return self.rows(inputs[0], on_input)._replace(has_gap=True)
         if kind == "Map":
             purity.require_pure(stage)
+            dense_specs(stage)
             return self._mapped(stage, self.rows(inputs[0], on_input), demand)
         if kind == "Cache" and data.setting(stage, "filename") == "":
             return self._cached(stage, inputs[0], demand)

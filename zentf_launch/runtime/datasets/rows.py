@@ -126,13 +126,17 @@ def kept(blocks: Iterable[Sequence[Any]], most_rows: float = math.inf) -> Rows:
     return table
 
 
-def static_specs(dataset: Any) -> list[Any]:
+def dense_specs(dataset: Any) -> list[Any]:
     specs = data.leaves_of(dataset.element_spec)
-    if not all(type(x) is tf.TensorSpec and x.shape.is_fully_defined() for x in specs):
-        raise Stays("gives elements whose shapes can differ")
-    if any(each.dtype in (tf.variant, tf.resource) for each in specs):
-        raise Stays("gives handles")
+    if any(type(x) is not tf.TensorSpec or x.dtype in (tf.variant, tf.resource) for x in specs):
+        raise Stays("gives something other than plain tensors")
     return list(specs)
+
+
+def static_specs(dataset: Any) -> list[Any]:
+    if not all(each.shape.is_fully_defined() for each in dense_specs(dataset)):
+        raise Stays("gives elements whose shapes can differ")
+    return dense_specs(dataset)
 
 
 def flat(dataset: Any) -> Any:

@@ -50,7 +50,7 @@ def _demand_of(frame: FrameType) -> Demand | None:
             epochs, steps = here.loop_length
             return Demand(epochs, steps or math.inf) if loops.is_usual() else None
         return Demand(1) if any(x.f_code.co_name == "adapt" for x in frames_from(frame)) else None
-    if package == "tensorflow":
+    if package in ("tensorflow", "zentf_launch"):
         outer = frame.f_back
         is_numpy = outer and outer.f_code.co_name == "as_numpy_iterator"
         return _demand_of(outer.f_back) if outer and is_numpy and outer.f_back else None
@@ -98,11 +98,19 @@ def _iterating(original: Callable[[Any], Any]) -> Callable[[Any], Any]:
 
 def _finding_generator(original: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(original)
-    def initialise(self: Any, *args: Any, **kwargs: Any) -> None:
-        finder = None
+    def initialise(
+        self: Any,
+        input_dataset: Any,
+        buffer_size: Any,
+        seed: Any = None,
+        reshuffle_each_iteration: Any = True,
+        **others: Any,
+    ) -> None:
+        finder, is_seeded = None, seed is not None or core.context.global_seed() is not None
         with contained():
-            finder = data.GeneratorFinder() if tf.executing_eagerly() else None
-        original(self, *args, **kwargs)
+            if tf.executing_eagerly() and is_seeded == (reshuffle_each_iteration is not False):
+                finder = data.GeneratorFinder()
+        original(self, input_dataset, buffer_size, seed, reshuffle_each_iteration, **others)
         with contained():
             stages.generators[self] = finder and finder.handle()
 
