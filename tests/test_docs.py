@@ -42,12 +42,13 @@ def test_the_readmes_example_prints_the_same_losses(shell, monkeypatch):
 
 def test_the_guides_commands_do_what_it_says(shell):
     lines = [line for line in commands("docs/guide.md") if not line.startswith("docker")]
-    check, trained, dry, reported, compared, lowered = map(shell, lines)
+    check, trained, dry, reported, compared, audited, lowered = map(shell, lines)
     assert "a Keras model can be saved" in check.stdout
     assert "TF_NUM_INTRAOP_THREADS" in dry.stdout
     assert re.search(r"name +kind +where +calls +seconds +engine +precision +gain", reported.stderr)
     assert "launcher" in compared.stdout
     assert not re.search("WRONG|not checked|crash", compared.stdout)
+    assert "zentf-run: audit: " in audited.stderr and "0 failed" in audited.stderr
     wanted, found, rough = (
         float(re.findall(r"accuracy: ([\d.]+)", x.stdout)[-1]) for x in (trained, reported, lowered)
     )
@@ -79,6 +80,14 @@ def test_the_example_of_a_step(tmp_path):
     done = run("zentf-run", "-v", program, env={"ZENTF_LAUNCH_PATIENCE": "0"})
     assert done.stdout == "3000 3000\n"
     assert "step: its eager calls are traced" in done.stderr
+
+
+def test_the_example_of_a_dataset(tmp_path):
+    program = tmp_path / "example.py"
+    program.write_text("import tensorflow as tf\n" + blocks("docs/datasets.md", "python")[0])
+    done = run("zentf-run", "-v", program)
+    assert done.stdout == run("zentf-run", "--off", program).stdout
+    assert "maps whole batches" in done.stderr
 
 
 def anchors(page):

@@ -11,11 +11,14 @@ import pytest
 from support import run
 
 import zentf_launch
+from zentf_launch.runtime.assumptions.precision import FP32, INT8
 from zentf_launch.runtime.config import Config
 from zentf_launch.runtime.events import NOT_INSTALLED
 from zentf_launch.runtime.reporting import program, taped, usage
 from zentf_launch.runtime.reporting.findings import report
 from zentf_launch.runtime.reporting.gauge import Gauge
+from zentf_launch.runtime.selection.dispatch import Runner
+from zentf_launch.runtime.selection.verdicts import Recipe
 
 OWN_CALL = """
 import os, signal, sys, time, keras, numpy as np
@@ -77,10 +80,41 @@ def site(monkeypatch):
     usage.sites.clear()
 
 
+WAITS = """
+import time, keras, tensorflow as tf
+def slow(x):
+    return tf.ensure_shape(tf.numpy_function(lambda y: time.sleep(0.004) or y, [x], "float32"), [1])
+rows = tf.data.Dataset.from_tensor_slices(tf.ones((400, 1))).map(slow).map(lambda x: (x, x))
+model = keras.Sequential([keras.layers.Dense(1)])
+model.compile("sgd", "mse")
+model.fit(rows.batch(40), epochs=2, verbose=0)
+"""
+
+
+def test_a_fit_that_waits_is_told_which_stage_is_slow(tmp_path):
+    (program := tmp_path / "waits.py").write_text(WAITS)
+    run(
+        "zentf-run", "--report", tmp_path / "r.json", program, env={"ZENTF_LAUNCH_PATIENCE": "0.05"}
+    )
+    found = json.loads((tmp_path / "r.json").read_text())
+    (row,) = (each for each in found["calls"] if each["kind"] == "dataset")
+    assert "its Map stage (waits.py:3) runs Python" in row["reason"]
+    assert found["program"]["waiting_seconds"] >= 1
+
+
+def test_a_rows_precision_is_the_one_that_gave_most_answers():
+    standing = Standing()
+    for precision, calls in ((INT8, 1000), (FP32, 30)):
+        runner = Runner(Recipe("openvino", precision), len)
+        for _ in range(calls):
+            standing.add(runner, 0.001)
+    assert (standing.precision, standing.engine_and_precision()) == ("fp32", ("openvino", "int8"))
+
+
 @pytest.mark.parametrize(
     ("facts", "note", "hint"),
     [
-        ({"seconds_waiting": 0.6}, "", "prefetch()"),
+        ({"seconds_waiting": 0.6}, "", "s for its input"),
         ({"seconds_tracing": 1, "traces": 9}, "", "input_signature"),
         ({"mostly_matmuls": True}, "", "--amp"),
         ({}, f"not on openvino: {NOT_INSTALLED}", "pip install openvino"),
