@@ -103,7 +103,7 @@ def test_a_fit_that_waits_is_told_which_stage_is_slow(tmp_path):
 
 
 def test_a_rows_precision_is_the_one_that_gave_most_answers():
-    standing = Standing()
+    standing = usage.Standing()
     for precision, calls in ((INT8, 1000), (FP32, 30)):
         runner = Runner(Recipe("openvino", precision), len)
         for _ in range(calls):

@@ -117,6 +117,17 @@ def test_an_error_comes_at_its_own_batch(as_plain, tmp_path, shuffles_first):
     as_plain(work, "maps whole batches" if shuffles_first else "a map that can fail")
 
 
+def test_reading_ahead_does_not_hide_an_error_in_a_cache(keras, as_plain, tmp_path):
+    def work():
+        rows = tf.data.TFRecordDataset(write_records(tmp_path / "rows", [*range(9), (1, 2), 3]))
+        dataset = rows.map(parsed).cache().shuffle(5).batch(4)
+        with pytest.raises(tf.errors.InvalidArgumentError):
+            small_model(keras).fit(dataset, epochs=2, verbose=0)
+        yield 0
+
+    as_plain(work, "it stays as it is")
+
+
 def test_what_can_change_stays_with_tensorflow(as_plain):
     def work():
         scale, calls = tf.Variable(1.0), []

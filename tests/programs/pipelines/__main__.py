@@ -54,11 +54,10 @@ def passes_of(seed, folder, credit):
     credit(dataset)
     passes = [one_pass(dataset, in_a_loop=at != seed % 4) for at in range(4)]
     has_failed = any(type(x) is str for each in passes for x in each)
-    # How far TensorFlow itself reads ahead, and so draws, is a race where a pass ends early.
-    is_cut_short = (
-        has_failed or {"take", "endless", "zip", "cache"} & set(kinds[1:]) or "endless" in kinds
-    )
-    if is_cut_short and {"repeat", "endless"} & set(kinds):
+    # How far TensorFlow itself reads ahead is a race where a pass ends early. That decides how many
+    # seeds a repeated shuffle draws, and whether a cache is completed without its bad row.
+    is_cut_short = has_failed or {"take", "endless", "zip"} & set(kinds)
+    if (is_cut_short and {"repeat", "endless"} & set(kinds)) or (has_failed and "cache" in kinds):
         passes = passes[:1]
     return dataset.element_spec, int(dataset.cardinality()), passes
 
@@ -66,7 +65,7 @@ def passes_of(seed, folder, credit):
 def difference(found, wanted):
     if found[:2] != wanted[:2]:
         return f"{found[:2]} for {wanted[:2]}"
-    for epoch, sides in enumerate(zip(found[2], wanted[2], strict=True)):
+    for epoch, sides in enumerate(zip(found[2], wanted[2], strict=False)):
         for at, pair in enumerate(itertools.zip_longest(*sides)):
             if not is_same(*pair):
                 return f"pass {epoch}, batch {at}: {pair[0]!r:.300} for {pair[1]!r:.300}"

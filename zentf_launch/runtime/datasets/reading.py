@@ -129,12 +129,13 @@ class Reader:
             static_specs(stage)
         except Stays:
             raise self.obstacle.at(stage) from None
-        if table := self._read_once(
-            stage, demand, files, _PASSES_THAT_PAY, lambda: blocks_of(stage)
-        ):
+        # A look at a cache starts it. A stage after it may read on past an error, and complete it.
+        caches = [each for each in data.stages_of(stage) if data.kind_of(each) == "Cache"]
+        read = functools.partial(blocks_of, stage)
+        may_read = all(each is stage for each in caches)
+        if may_read and (table := self._read_once(stage, demand, files, _PASSES_THAT_PAY, read)):
             return table
-        if any(data.kind_of(each) == "Cache" for each in data.stages_of(stage)):
-            # A look at its first elements would start the cache and then drop it.
+        if caches:
             raise self.obstacle.at(stage)
         return _stream(stage, stage)
 

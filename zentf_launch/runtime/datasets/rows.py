@@ -150,7 +150,10 @@ def blocks_of(dataset: Any) -> Iterator[Sequence[Any]]:
     size = sum(x.shape.num_elements() * x.dtype.size for x in static_specs(dataset))
     has_text = any(each.dtype == tf.string for each in static_specs(dataset))
     # A string may be a whole picture.
-    return iter(flat(dataset).batch(min(rows_of_a_block(size), 512 if has_text else 4096)))  # type: ignore[no-any-return]
+    blocks = flat(dataset).batch(min(rows_of_a_block(size), 512 if has_text else 4096))
+    # A prefetch would read on past an error, and so fill the program's cache without that row.
+    (options := tf.data.Options()).experimental_optimization.inject_prefetch = False
+    return iter(blocks.with_options(options))
 
 
 def windows_of(rows: Rows, size: int, shift: int, stride: int) -> Rows:
