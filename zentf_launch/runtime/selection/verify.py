@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -19,8 +19,8 @@ from ..state import runtime
 _FLOOR_OF_RESULTS, _FLOOR_OF_UPDATES = 0.005, 0.001
 # An update may be off by this many times what TensorFlow's own moves when its inputs are rounded.
 _TIMES_THE_NOISE = 4
-# A small result can round to the same value by chance, so its inputs are moved several times.
-_DRAWS_OF_NOISE = 3
+# A value that lies at a kink, such as a clip's, crosses it in only some draws of rounded inputs.
+_DRAWS_OF_NOISE = 8
 _SLIGHT_ERROR, _SLIGHT_ERROR_OF_UPDATES = 0.05, 0.5
 # The program itself chose a coarser or a finer type.
 _TOLERANCE_SCALES = {tf.bfloat16: 200, tf.float16: 50, tf.float64: 1e-5}
@@ -163,9 +163,12 @@ def compare_updates(
     found: Sequence[Any],
     wanted: Sequence[Any],
     precision: Precision,
-    noise: Callable[[], Sequence[float]],
+    noise: Callable[[], Iterable[Sequence[float]]] = tuple,
 ) -> None:
-    """A step changes a weight by little, so it is the change that must be right. Raises `Wrong`."""
+    """A step changes a weight by little, so it is the change that must be right. Raises `Wrong`.
+
+    `noise` gives, for each draw of rounded inputs, how far each of TensorFlow's own updates moved.
+    """
     with np.errstate(all="ignore"):
         sizes = [_size(_update(*pair)) for pair in zip(before, wanted, strict=True)]
         floor = _FLOOR_OF_UPDATES * statistics.median_low([x for x in sizes if x] or [0])
@@ -175,7 +178,7 @@ def compare_updates(
             rounding = _EPSILONS.get(theirs.dtype, 2**-23) * _size(parts[1])
             allowed = precision.update_tolerance * sizes[at] + rounding + floor
             error = _size(parts[0] - parts[1])
-            if error > allowed and error > allowed + _TIMES_THE_NOISE * noise()[at]:
+            if error > allowed and all(error > allowed + _TIMES_THE_NOISE * x[at] for x in noise()):
                 share = error / max(sizes[at], 1e-30)
                 text = f"its update of a variable is off by {share:.1e} of that update"
                 raise Wrong(text, share, is_slight=share <= _SLIGHT_ERROR_OF_UPDATES)
@@ -221,10 +224,10 @@ class Comparison:
 
         return self._run_reference(rounded)
 
-    def _noise(self, precision: Precision) -> list[float]:
+    def _noise(self, precision: Precision, seed: int) -> list[float]:
         """An optimizer divides a gradient by its own size, so one that should be zero is random."""
         _, *usual = self._wanted
-        _, *moved = self._run_on_rounded_inputs(precision)
+        _, *moved = self._run_on_rounded_inputs(precision, seed)
         return [
             _size(_update(a, b) - _update(c, d)) for a, b, c, d in zip(*usual, *moved, strict=True)
         ]
@@ -244,11 +247,10 @@ class Comparison:
         """The error of the results, or None if this call can show nothing. Raises `Wrong`."""
         wanted, before, after = self._wanted
         runtime.build_thread.stop_if_ending()
-        noise: list[float] = []
+        noise_of = cache(partial(self._noise, precision))
 
-        def measured_noise() -> list[float]:
-            noise[:] = noise or self._noise(precision)
-            return noise
+        def measured_noise() -> Iterable[list[float]]:
+            return map(noise_of, range(_DRAWS_OF_NOISE))
 
         try:
             with inner_sizes.admitted_on_success():

@@ -231,5 +231,5 @@ class Trace:
             found = packed((recording or self.function)(copies))
             error = _error_of_results(self._comparable(found), self._comparable(wanted), precision)
             state = snapshot.values(copies, values)
-            compare_updates([*values.values()], state, after, precision, lambda: [0.0] * len(after))
+            compare_updates([*values.values()], state, after, precision)
         return error
