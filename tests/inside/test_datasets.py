@@ -166,7 +166,7 @@ def test_what_is_too_large_to_keep_is_streamed(as_plain, hook, monkeypatch, tmp_
 
     def work():
         rows = tf.data.TFRecordDataset(write_records(tmp_path / "rows", range(100)))
-        yield from passes(rows.shuffle(9).map(parsed).batch(8))
+        yield from passes(rows.map(parsed).shuffle(9).batch(8), 4)
 
     as_plain(work, "maps whole batches")
     assert not hook.said("reads its start once")

@@ -93,6 +93,7 @@ def on_the_runtime(seed, folder, counts):
     module = lambda name: sys.modules[f"_zentf_launch.runtime.{name}"]  # noqa: E731
     (log := module("events").log).__init__()
     log.quiet = True
+    module("selection.policy")._LARGEST_TABLE = 500 if seed % 5 == 0 else 1e9
     module("datasets.rows")._MOST_ROWS_OF_A_BLOCK = 5 + seed % 20
 
     def credit(dataset):

@@ -26,6 +26,8 @@ class Demand(NamedTuple):
     limit: float = math.inf
     # Whether a later stage reads this one again and again within a pass.
     is_repeated: bool = False
+    # Whether a later stage changes the batch in which an element comes, or may drop it.
+    is_reordered: bool = False
 
     def passes_over(self, stage: Any) -> int:
         """A program is taken to go on for as long as it has run."""
@@ -39,7 +41,11 @@ class Demand(NamedTuple):
             limit += max(data.number(stage, "count" if kind == "Skip" else "buffer_size"), 0)
         elif kind in ("Batch", "Shard"):
             limit *= data.number(stage, "batch_size" if kind == "Batch" else "num_shards")
-        return Demand(self.promised_passes, limit, self.is_repeated or kind == "Repeat")
+        drops = kind == "Batch" and bool(data.number(stage, "drop_remainder"))
+        is_reordered = self.is_reordered or drops or kind in ("Shuffle", "Skip", "Shard")
+        return Demand(
+            self.promised_passes, limit, self.is_repeated or kind == "Repeat", is_reordered
+        )
 
     def elements(self, stage: Any) -> float:
         """A guess at all that the loop will have read from the sources of `stage`."""

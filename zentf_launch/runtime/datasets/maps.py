@@ -9,8 +9,10 @@ from ..assumptions.precision import FP32
 from ..compat import core, data
 from ..graph.editable import Graph
 from ..graph.emit import NamedFunction
+from ..selection import policy
 from ..selection.verify import compare_results
 from ..state import runtime
+from .refusals import Stays
 from .vectorising import Column, Vectoriser
 
 # A batch's ops round as an element's do, but for the order of a sum.
@@ -26,13 +28,23 @@ def _run(function: Any, tensors: Sequence[Any]) -> list[Any]:
     return run([*tensors, *function.captured_inputs])
 
 
-class BatchedMap:
-    """`like` are columns of the stage's input. Raises `Stays`."""
+def require_light(bytes_of_an_element: int) -> None:
+    if not policy.is_light(bytes_of_an_element):
+        raise Stays("makes elements so large that one at a time is as quick")
 
-    def __init__(self, stage: Any, like: Sequence[Column]) -> None:
+
+class BatchedMap:
+    """It and `trace` raise `Stays`."""
+
+    def __init__(self, stage: Any) -> None:
         (self._own,) = data.functions_of(stage)
         self._are_batched = list[bool]()
-        vectoriser = Vectoriser(Graph.of_function(core.atomic_of(self._own)))
+        self.vectoriser = Vectoriser(Graph.of_function(core.atomic_of(self._own)))
+        self.vectoriser.require_rules(len(self._own.inputs) - len(self._own.captured_inputs))
+
+    def trace(self, like: Sequence[Column]) -> None:
+        """For columns like these."""
+        vectoriser = self.vectoriser
         given, captures = [each.is_batched for each in like], self._own.captured_inputs
 
         def batched_map(*tensors: Any) -> list[Any]:
@@ -44,8 +56,7 @@ class BatchedMap:
         shapes = (((None, *x.shape[1:]) if is_batched else x.shape) for x, is_batched in like)
         specs = (tf.TensorSpec(x, y.tensor.dtype) for x, y in zip(shapes, like, strict=True))
         self._function = tf.function(batched_map, autograph=False).get_concrete_function(*specs)
-        self.may_fail, self.needs_like_rows = vectoriser.may_fail, vectoriser.needs_like_rows
-        self.largest = vectoriser.largest
+        require_light(vectoriser.largest)
 
     def __call__(self, columns: Sequence[Column]) -> list[Column]:
         tensors, function = [each.tensor for each in columns], self._function

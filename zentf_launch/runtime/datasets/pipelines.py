@@ -58,6 +58,8 @@ class Pipeline:
             left = reader.obstacle
             done = f"its twin {', '.join(sorted(reader.done))}"
             self._explain(done + f"; {left}" * bool(left), left.cure if left else "")
+        if not self._twin:
+            reading.forget(dataset)
         log.add("kept" if self._twin else "refused", DATASET, self.site.reason)
         if reader.is_provisional:
             self._plan_at = policy.next_plan(self._passes)

@@ -25,7 +25,9 @@ _ARRANGING = names("""
     TensorSliceDataset TensorDataset RangeDataset BatchDatasetV2 ZipDataset TakeDataset
     SkipDataset""")
 # What may lie between the name of a file and its reader.
-_PASSING = names("Const Identity NoOp Reshape TensorSliceDataset FlatMapDataset SkipDataset")
+_PASSING = names("""
+    Const Identity NoOp Reshape TensorSliceDataset FlatMapDataset SkipDataset
+    IgnoreErrorsDataset""")
 SHELLS = names("TFRecord TextLine FixedLengthRecord")
 FLATTENING = names("FlatMap Interleave ParallelInterleave")
 _IN_ORDER = names("""

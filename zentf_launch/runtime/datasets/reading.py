@@ -18,13 +18,15 @@ from ..graph.editable import Graph
 from ..selection import policy
 from . import purity, stages
 from .demand import Demand
-from .maps import BatchedMap
+from .maps import BatchedMap, require_light
 from .refusals import OP_ERRORS, Stays
 from .rows import (
     ROWS_COMPARED,
     Rows,
+    at_most,
     blocks_of,
     bytes_of,
+    bytes_of_an_element,
     dense_specs,
     flat,
     kept,
@@ -144,15 +146,15 @@ class Reader:
     ) -> Rows | None:
         """A pass that repeats would never see a file change, so files are kept only without."""
         size = int(stage.cardinality()) if passes > 1 else -1
-        row = sum(x.shape.num_elements() * x.dtype.size for x in static_specs(stage))
+        row = bytes_of_an_element(stage)
         least = max(size * row, sum(stamp[0] for stamp in files.values()) * (passes == 1))
-        if (files and demand.is_repeated) or least > room_for_a_table():
+        if (files and demand.is_repeated) or least > room_for_a_table() or not policy.is_light(row):
             return None
         if not self._pays(stage, demand, size if size > 0 else demand.limit, passes):
             return None
         most = policy.most_rows_ahead(demand.passes_over(stage), demand.limit)
         try:
-            table = self._kept(stage, lambda: kept(blocks(), most))
+            table = self._kept(stage, lambda: kept(at_most(blocks(), most)))
         except Stays as stays:
             self.obstacle = self.obstacle or stays
             return None
@@ -181,8 +183,12 @@ class Reader:
             return self.rows(inputs[0], on_input)._replace(has_gap=True)
         if kind == "Map":
             purity.require_pure(stage)
-            dense_specs(stage)
-            return self._mapped(stage, self.rows(inputs[0], on_input), demand)
+            require_light(bytes_of_an_element(stage))
+            try:
+                batched = BatchedMap(stage)
+            except Stays as stays:
+                return self._mapped_once(stage, demand, stays)
+            return self._mapped(stage, batched, self.rows(inputs[0], on_input), demand)
         if kind == "Cache" and data.setting(stage, "filename") == "":
             return self._cached(stage, inputs[0], demand)
         if kind in stages.ORDERING:
@@ -211,8 +217,9 @@ class Reader:
         self.done = done
         if names is None or names.is_in_order:
             files = purity.files_behind(stage)
-            table = self._read_once(stage, demand, files, 1, lambda: blocks_of(stage))
-            return table or _stream(stage, stage)
+            read = functools.partial(blocks_of, flat(stage))
+            table = self._read_once(stage, demand, files, 1, read)
+            return table or _stream(stage, stage)._replace(scan=lambda: (read(), files))
         if names.fallible or names.size in (None, math.inf):
             raise Stays("reads files whose names are not known")
         paths = tf.concat([block[0] for block in names.blocks()], 0)
@@ -232,7 +239,7 @@ class Reader:
         demand = demand._replace(is_repeated=demand.is_repeated or is_repeated)
         files = names.files | purity.stamps_of(paths)
         if not (table := self._read_once(stage, demand, files, 1, blocks)):
-            return _stream(stage, one_file(0))
+            return _stream(stage, one_file(0))._replace(scan=lambda: (blocks(), files))
         bounds = tf.constant(ends, tf.int64)
         rows_of_file = tf.autograph.experimental.do_not_convert(
             lambda at: tf.data.Dataset.range(bounds[at], bounds[at + 1])
@@ -272,21 +279,16 @@ class Reader:
             tokens = tokens.take(2**62)
         return rows._replace(order=stages.again(stage, tokens), has_gap=False)
 
-    def _mapped(self, stage: Any, rows: Rows, demand: Demand) -> Rows:
+    def _mapped(self, stage: Any, batched: BatchedMap, rows: Rows, demand: Demand) -> Rows:
         given, count = rows.sample(0)
-        try:
-            batched = BatchedMap(stage, given)
-            if not policy.is_worth_vectorising(batched.largest):
-                raise Stays("makes elements so large that one at a time is as quick")
-        except Stays as stays:
-            return self._mapped_once(stage, rows, demand, stays)
+        batched.trace(given)
         checks = *rows.checks, lambda turn: batched.error_on(*rows.sample(turn))
         batched.error_on(given, count)
         self.done.add("maps whole batches")
         # TensorFlow itself leaves out a map that changes nothing.
         has_gap = rows.has_gap or not purity.ops_of(stage) <= {"Identity"}
         mapped = rows._replace(load=lambda x: batched(rows.load(x)), checks=checks, has_gap=has_gap)
-        if not (batched.may_fail or rows.fallible):
+        if not (batched.vectoriser.may_fail or rows.fallible):
             return mapped
         is_table = rows.size not in (None, math.inf) and not rows.fallible
         if is_table and self._pays(stage, demand, rows.size or 0, 1):
@@ -294,12 +296,23 @@ class Reader:
                 x for x, is_batched in given if is_batched
             )
             return self._kept(stage, functools.partial(_validated, mapped, keeps=not is_larger))
-        if batched.needs_like_rows or stage in _unfit:
+        if batched.vectoriser.needs_like_rows:
             raise _unfit.get(stage, Stays("has not been read often enough to check")).at(stage)
+        is_scannable = rows.scan and demand.is_reordered and not rows.fallible
+        if is_scannable and self._pays(stage, demand, demand.limit, _PASSES_THAT_PAY):
+            most = policy.most_rows_ahead(demand.passes_over(stage), demand.limit)
+            return self._kept(stage, functools.partial(_scanned, mapped, most))
         return mapped._replace(load=rows.load, fallible=(*rows.fallible, batched))
 
-    def _mapped_once(self, stage: Any, rows: Rows, demand: Demand, why: Stays) -> Rows:
+    def _mapped_once(self, stage: Any, demand: Demand, why: Stays) -> Rows:
         """After a shuffle, a map of single elements is still a function of the row."""
+        is_shuffled = any(data.kind_of(each) == "Shuffle" for each in data.stages_of(stage))
+        is_static = all(each.shape.is_fully_defined() for each in dense_specs(stage))
+        if not (
+            is_shuffled and is_static and self._pays(stage, demand, demand.limit, _PASSES_THAT_PAY)
+        ):
+            raise why
+        rows = self.rows(data.inputs_of(stage)[0], demand)
         if rows.is_in_order or rows.fallible or rows.size in (None, math.inf):
             raise why
         self.obstacle = self.obstacle or why.at(stage)
@@ -326,3 +339,12 @@ def _validated(rows: Rows, *, keeps: bool) -> Rows:
     for _ in blocks:
         pass
     return rows
+
+
+def _scanned(rows: Rows, most: float) -> Rows:
+    """The same for a stream of records, which stay in their files."""
+    assert rows.scan
+    blocks, files = rows.scan()
+    for tokens in at_most(blocks, most):
+        rows.load(tokens)
+    return rows._replace(files=files)

@@ -31,7 +31,9 @@ class Rows(NamedTuple):
     order: Any = None
     # In a stream: its first few tokens.
     first: Sequence[Any] = ()
-    # The files whose contents it holds.
+    # In a stream of records: reads all its tokens, in blocks, and gives the files that it read.
+    scan: Callable[[], tuple[Iterable[Sequence[Any]], dict[bytes, Stamp]]] | None = None
+    # The files whose contents it holds, or has checked.
     files: dict[bytes, Stamp] = {}  # noqa: RUF012
     # The maps after `load`, of which the first may fail. Fused, an unused result could not.
     fallible: tuple[BatchedMap, ...] = ()
@@ -109,16 +111,21 @@ def table_of(tensors: Sequence[Any]) -> Rows:
     return Rows(_Gathering(tensors), len(tensors[0]))
 
 
-def kept(blocks: Iterable[Sequence[Any]], most_rows: float = math.inf) -> Rows:
+def at_most(blocks: Iterable[Sequence[Any]], rows: float) -> Iterator[Sequence[Any]]:
+    for block in blocks:
+        if (rows := rows - len(block[0])) < 0:
+            raise Stays("gives far more than the loop takes")
+        yield block
+
+
+def kept(blocks: Iterable[Sequence[Any]]) -> Rows:
     """A table of these blocks of rows. Raises `Stays`, or an op's error."""
-    found, room, size, rows = [], room_for_a_table(), 0, 0
+    found, room, size = [], room_for_a_table(), 0
     for block in blocks:
         found.append(block)
-        size, rows = size + bytes_of(block), rows + len(block[0])
+        size += bytes_of(block)
         if size > room:
             raise Stays("gives more than there is memory to keep")
-        if rows > most_rows:
-            raise Stays("gives more than the loop takes")
     if not found:
         raise Stays("is empty")
     table = table_of([tf.concat(list(parts), 0) for parts in zip(*found, strict=True)])
@@ -139,6 +146,11 @@ def static_specs(dataset: Any) -> list[Any]:
     return dense_specs(dataset)
 
 
+def bytes_of_an_element(dataset: Any) -> int:
+    """As far as its type shows."""
+    return sum((x.shape.num_elements() or 0) * x.dtype.size for x in dense_specs(dataset))
+
+
 def flat(dataset: Any) -> Any:
     """With tuples as its elements, and with no reference to the program's object."""
     variant = tf.data.experimental.to_variant(dataset)
@@ -147,7 +159,7 @@ def flat(dataset: Any) -> Any:
 
 def blocks_of(dataset: Any) -> Iterator[Sequence[Any]]:
     """Reads a dataset whose elements have one shape."""
-    size = sum(x.shape.num_elements() * x.dtype.size for x in static_specs(dataset))
+    size = bytes_of_an_element(dataset)
     has_text = any(each.dtype == tf.string for each in static_specs(dataset))
     # A string may be a whole picture.
     blocks = flat(dataset).batch(min(rows_of_a_block(size), 512 if has_text else 4096))

@@ -47,11 +47,17 @@ _DIVIDING = names("RealDiv FloorDiv FloorMod Pow")
 # Each takes its first operand's axes by number, in its second.
 _ALONG_AXES = names("Sum Mean Max Min Prod Any All ExpandDims ReverseV2")
 _RESIZING = names("ResizeBilinear ResizeNearestNeighbor ResizeBicubic ResizeArea")
+_SHAPES = names("Shape Size Rank")
 _MASKS = "begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask"
 
 
 class _Unmodelled(Exception):
     """The op has no rule for these operands."""
+
+
+def _without_a_rule(node: Node) -> Stays:
+    cure = "write it for a batch, and move it after batch()"
+    return Stays(f"has an op that takes one element at a time ({node.op})", cure)
 
 
 def _need(condition: Any) -> None:
@@ -90,6 +96,14 @@ class Vectoriser:
         # The most bytes that one tensor takes for one element, of those whose shape is known.
         self.largest = 0
 
+    def require_rules(self, arguments: int) -> None:
+        """A first look, which needs no data: for each op that the first `arguments` reach."""
+        graph, known = self._graph, self._rules().keys() | _SHAPES
+        reached = graph.descendants(graph.args[:arguments], lambda node: node.op in _SHAPES)
+        for node in graph.nodes.values():
+            if node.name in reached and node.name not in graph.args and node.op not in known:
+                raise _without_a_rule(node)
+
     def __call__(self, given: Sequence[Column]) -> list[Column]:
         graph = self._graph
         values: dict[Ref, Column] = {(x, 0): y for x, y in zip(graph.args, given, strict=True)}
@@ -99,17 +113,14 @@ class Vectoriser:
                 outputs = self._outputs(node, [values[ref] for ref in node.inputs])
                 _need(all(each.tensor.shape.rank is not None for each in outputs))
             except _Unmodelled:
-                cure = "write it for a batch, and move it after batch()"
-                raise Stays(
-                    f"has an op that takes one element at a time ({node.op})", cure
-                ) from None
+                raise _without_a_rule(node) from None
             values.update(((node.name, at), each) for at, each in enumerate(outputs))
         return [values[ref] for ref in graph.outputs]
 
     def _outputs(self, node: Node, given: list[Column]) -> list[Column]:
         if not any(each.is_batched for each in given):
             return [Column(x, False) for x in _emit(node, [each.tensor for each in given])]
-        if node.op in ("Shape", "Size", "Rank"):
+        if node.op in _SHAPES:
             return [Column(_emit(node, [given[0].tensor[0]])[0], False)]
         _need(node.op in (rules := self._rules()))
         outputs = rules[node.op](node, given)

@@ -84,7 +84,7 @@ MOST_CLOSURES = 8
 # Planning a dataset's twin takes about as long as it saves on so many elements.
 _ELEMENTS_FOR_A_TWIN = 8000
 # A map's own cost hides the cost of calling it for elements of so many bytes.
-_LARGEST_VECTORISED = 128e3
+_LARGEST_LIGHT_ELEMENT = 128e3
 # A table's parts and the table are in memory together for a moment.
 _LARGEST_TABLE, _SHARE_FOR_A_TABLE = 1e9, 0.5
 
@@ -209,8 +209,8 @@ def twin_pays(elements: float, patience: float) -> bool:
     return elements >= patience * _ELEMENTS_FOR_A_TWIN
 
 
-def is_worth_vectorising(bytes_of_an_element: int) -> bool:
-    return bytes_of_an_element <= _LARGEST_VECTORISED
+def is_light(bytes_of_an_element: int) -> bool:
+    return bytes_of_an_element <= _LARGEST_LIGHT_ELEMENT
 
 
 def reading_ahead_pays(passes: int, taken: float, size: float, passes_needed: int) -> bool:
