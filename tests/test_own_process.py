@@ -35,6 +35,12 @@ def test_every_way_of_ending_leaves_the_same_status_and_files(tmp_path):
     assert all(word in lines[0] for word in ("saved", "ran", "flushed", "kept"))
 
 
+def test_imports_that_wait_leave_all_of_both_apis_reachable(tmp_path):
+    done = under_both(tmp_path, "whole_api.py")
+    assert "waited: ['IPython', 'scipy.signal', 'sklearn']" in done.stderr
+    assert "keras.wrappers.SKLearnClassifier" in done.stdout
+
+
 def test_an_iterator_is_freed_on_another_thread_only_where_that_cannot_be_seen(tmp_path):
     done = under_both(tmp_path, "iterators.py", ".", status=3)
     assert "freed on another thread: 0" in done.stdout

@@ -21,6 +21,7 @@ _POOLS = (
     *("multiprocessing.process", "multiprocessing.spawn", "concurrent.futures.process"),
     *("joblib._parallel_backends", "gunicorn.arbiter", "tensorflow.python.pywrap_tfe"),
 )
+_DEFERRED = f"{_PACKAGE}.bootstrap.deferred_imports"
 _SETTINGS, _IDLE = "ZENTF_LAUNCH_RUNTIME", '"idle":true'
 _WATCHED: set[str] = set()
 # The report counts the program's time from here.
@@ -48,6 +49,11 @@ def _wake(module: Any) -> None:
         )
 
 
+def _is_deferring(name: str) -> bool:
+    module = sys.modules.get(_DEFERRED)
+    return name in getattr(module, "NAMES", ()) or name in getattr(module, "pending", ())
+
+
 class _Loader:
     """A module's own loader, which wakes the runtime once the module has run."""
 
@@ -59,8 +65,12 @@ class _Loader:
 
     def exec_module(self, module: Any) -> None:
         module.__loader__ = module.__spec__.loader = self._loader
+        if _is_deferring(module.__name__):
+            sys.modules[_DEFERRED].execute_deferring(module, lambda: self._execute(module))
+            return None
         # The plain side of a benchmark has the hook only to keep the plugin out.
         if module.__name__ in _FRAMEWORKS[1:] and _IDLE not in os.environ.get(_SETTINGS, _IDLE):
+            _load("bootstrap.deferred_imports")
             with _load("bootstrap.collector").importing():
                 return self._execute(module)
         return self._execute(module)
@@ -76,7 +86,7 @@ class _Finder:
     """Lets the other finders find a watched module, and wraps their loader."""
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        if name not in _WATCHED:
+        if name not in _WATCHED and not _is_deferring(name):
             return None
         finders: list[Any] = list(sys.meta_path)
         for finder in finders[finders.index(self) + 1 :]:
@@ -103,6 +113,8 @@ def arm() -> None:
 
 def disarm() -> None:
     """Takes off the hook, and every patch."""
+    if _DEFERRED in sys.modules:
+        sys.modules[_DEFERRED].import_all()
     if is_armed():
         sys.meta_path.remove(_FINDER)
     if f"{_PACKAGE}.runtime" in sys.modules:
