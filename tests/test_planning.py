@@ -5,7 +5,7 @@ import pytest
 from support import AVX512, INTEL, NEWEST, WITH_PLUGIN, ZEN3, ZEN4, machine, plan_for, write_tree
 
 from zentf_launch import LaunchError
-from zentf_launch.planning import hook
+from zentf_launch.planning import faults, hook
 from zentf_launch.planning.hook import VARIABLE
 from zentf_launch.planning.stack import Plugin, inspect
 from zentf_launch.runtime.config import Config
@@ -196,3 +196,8 @@ def test_vendor_settings_are_amds_and_warn():
     found = plan.instances[0].env
     assert (found["OMP_NUM_THREADS"], found["ZENDNNL_MATMUL_ALGO"], len(found)) == ("128", "1", 14)
     assert "wrong answers" in plan.warnings[0]
+
+
+def test_the_release_of_ml_dtypes_that_loads_slowly_is_named():
+    found = [faults.slow_import(NEWEST._replace(ml_dtypes=x)) for x in ("0.6.0", "0.7.0")]
+    assert found[0] is None and "ml_dtypes!=0.7.0" in found[1]

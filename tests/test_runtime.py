@@ -78,7 +78,7 @@ def checks(*options, status, **env):
 
 def test_the_doctor_passes(target):
     found = checks(*target, status=0)
-    assert len(found) == 6
+    assert len(found.keys() - {"TensorFlow loads"}) == 6
     assert ("_Zen" in found["Zen kernels run"]["detail"]) == ("zentf" in target)
 
 

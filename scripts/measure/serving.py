@@ -23,9 +23,24 @@ IS_HEAVY = "heavy" in sys.argv[2:]
 WAYS = (
     "gunicorn -w 2",
     "zentf-run gunicorn -w 2",
+    "zentf-run --repeatable gunicorn -w 2",
     "zentf-run gunicorn -w 1 --threads 8",
     *(() if IS_HEAVY else ("zentf-run gunicorn -w 1",)),
 )
+# The same service on NumPy alone shows what gunicorn's threads cost by themselves.
+CONTROLS = () if IS_HEAVY else ("gunicorn -w 1 --threads 8", "gunicorn -w 1")
+ON_NUMPY = """
+import numpy as np
+from flask import Flask, request
+app, rng = Flask(__name__), np.random.default_rng(0)
+weights = [rng.standard_normal(x, "f") for x in ((64, 256), (256, 256), (256, 10))]
+@app.post("/predict")
+def predict():
+    x = np.array(request.get_json()["row"], "f")
+    for each in weights:
+        x = np.tanh(x @ each)
+    return {"label": int(x.argmax()), "scores": x.tolist()}
+"""
 SAVES_A_MODEL = """
 import keras, sys
 from keras import layers
@@ -42,16 +57,16 @@ wrk.body = '{BODY}'
 """
 
 
-def measure(way: str, script: str) -> tuple[float, float, float, str]:
-    """Requests a second and the 99th percentile in ms, over 6 s after 15 s; MiB; and an answer."""
+def measure(way: str, script: str, folder: Path = MODELS) -> tuple[float, float, float, str]:
+    """Requests a second and the 99th percentile in ms, over 5 s after 10 s; MiB; and an answer."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         address = f"127.0.0.1:{probe.getsockname()[1]}"
     words = [str(BIN / word) if (BIN / word).exists() else word for word in way.split()]
-    command = [*words, "-b", address, "--chdir", str(MODELS), "serve:app"]
+    command = [*words, "-b", address, "--chdir", str(folder), "serve:app"]
     with subprocess.Popen(command, stderr=subprocess.DEVNULL, stdout=subprocess.DEVNULL) as server:
         try:
             subprocess.run(["sleep", "3"])
-            for seconds in (15, 6):
+            for seconds in (10 if folder is MODELS else 1, 5):
                 load = ["wrk", "-t1", "-c8", f"-d{seconds}", "--latency", "-s", script]
                 shown = subprocess.check_output([*load, f"http://{address}/predict"], text=True)
             client = HTTPConnection(address, timeout=60)
@@ -76,6 +91,10 @@ with tempfile.TemporaryDirectory() as folder:
         os.environ["MODEL"] = f"{folder}/heavy.keras"
         subprocess.run([sys.executable, "-c", SAVES_A_MODEL, os.environ["MODEL"]], check=True)
     rounds = [[measure(way, str(lua)) for way in WAYS] for _ in range(int(sys.argv[1]))]
+    Path(folder, "serve.py").write_text(ON_NUMPY)
+    for way in CONTROLS:
+        found = sorted(round(measure(way, str(lua), Path(folder))[0]) for _ in rounds)
+        print(f"On NumPy alone, `{way}`: {found} requests a second")
 for way, results in zip(WAYS, zip(*rounds, strict=True), strict=True):
     rates, tails, memory, answers = zip(*results, strict=True)
     if not all(same_text(rounds[0][0][-1], each, 2e-3) for each in answers):

@@ -99,4 +99,5 @@ def run_checks(plan: Plan, stack: Stack) -> list[Check]:
         )
         return [Check("TensorFlow runs", False, f"{failure}; run {mend}")]
     outcomes = dict(map(json.loads, re.findall(r"^zentf-probe (\[.*\])", output, re.MULTILINE)))
-    return [*_judged(outcomes, plan, stack), _zen_kernels(output, plan, stack)]
+    slow = [Check("TensorFlow loads", True, why)] if (why := faults.slow_import(stack)) else []
+    return [*_judged(outcomes, plan, stack), _zen_kernels(output, plan, stack), *slow]

@@ -66,6 +66,13 @@ def stack_warnings(stack: Stack) -> list[str]:
     return []
 
 
+def slow_import(stack: Stack) -> str | None:
+    if stack.ml_dtypes != "0.7.0":
+        return None
+    mend = pip(stack, "install", "ml_dtypes!=0.7.0")
+    return f"but ml_dtypes 0.7.0 adds about half a second to each start; run {mend}"
+
+
 def has_slow_onednn_convolution(machine: Machine, stack: Stack) -> bool:
     """From TensorFlow 2.22, oneDNN's AVX2 convolutions refuse the weight layout."""
     below_avx512 = machine.cpu.arch == "x86_64" and "avx512_core" not in machine.cpu.levels

@@ -44,6 +44,7 @@ class Stack(NamedTuple):
     library_folders: tuple[str, ...] = ()
     # The engines' packages that are installed.
     packages: tuple[str, ...] = ()
+    ml_dtypes: str | None = None
 
     def engines(self) -> list[str]:
         """The names that `--engine` can take here, besides auto and tensorflow."""
@@ -157,4 +158,5 @@ def inspect(python: str, environ: Mapping[str, str]) -> Stack:
         _plugin(installed, folders),
         folders,
         tuple(row.package for row in choosable() if row.package and row.package in installed),
+        version_of("ml_dtypes"),
     )

@@ -165,7 +165,7 @@ def blocks_of(dataset: Any) -> Iterator[Sequence[Any]]:
     blocks = flat(dataset).batch(min(rows_of_a_block(size), 512 if has_text else 4096))
     # A prefetch would read on past an error, and so fill the program's cache without that row.
     (options := tf.data.Options()).experimental_optimization.inject_prefetch = False
-    return iter(blocks.with_options(options))
+    return iter(blocks.with_options(options))  # type: ignore[no-any-return]
 
 
 def windows_of(rows: Rows, size: int, shift: int, stride: int) -> Rows:

@@ -94,5 +94,10 @@ class Loader:
             with contained():
                 _switch_on(*_IN_TENSORFLOW)
         names = ("load_library", "load_pluggable_device_library")
-        choosing = functools.partial(functools.partial, self._load_folder)
+
+        def choosing(load: Callable[[str], None]) -> Callable[[str], None]:
+            return functools.wraps(load)(
+                lambda library_location: self._load_folder(load, library_location)
+            )
+
         return [Patch(module, name, choosing) for name in names if hasattr(module, name)]
