@@ -13,6 +13,7 @@ from zentf_launch.cli import options
 from zentf_launch.errors import LaunchError
 from zentf_launch.planning.hook import VARIABLE
 from zentf_launch.runtime.engines.openvino.rounding import rounded
+from zentf_launch.runtime.int8.channels import Channels
 
 pytestmark = pytest.mark.xdist_group("tensorflow")
 WITH_OPENVINO = NEWEST._replace(openvino="2026.5.1", packages=("openvino",))
@@ -105,3 +106,13 @@ def test_a_second_run_needs_no_calibration_unless_the_weights_differ(tmp_path):
 def test_a_program_that_never_ran_in_int8_is_told():
     code = "import tensorflow as tf; tf.function(tf.matmul)(tf.eye(2), tf.eye(2))"
     assert "--int8: nothing ran in int8" in run("zentf-run", "--int8", "-c", code).stderr
+
+
+def test_one_request_that_repeats_is_no_measure_of_a_channel():
+    channels, wanted = Channels(), np.array([[1.0, 1e-3]])
+    for _ in range(40):
+        channels.add(0, wanted + 0.01, wanted)
+    assert channels.error == 0
+    for turn in range(40):
+        channels.add(0, wanted * (2 + turn / 99) + 0.01, wanted * (2 + turn / 99))
+    assert channels.error > 1

@@ -4,6 +4,7 @@ A detector's boxes are in pixels, and its scores beside them between 0 and 1. On
 few values for a figure, so channels of about one size are judged together.
 """
 
+import collections
 import math
 from typing import Any
 
@@ -15,6 +16,7 @@ _FEWEST_VALUES = 8
 _WIDTH_OF_A_GROUP = 16
 # What earlier calls count for after each new one, which weighs about the last 32.
 _FADING = 31 / 32
+_RESULTS_REMEMBERED = 64
 
 
 class _Axis:
@@ -47,8 +49,13 @@ class Channels:
 
     def __init__(self) -> None:
         self._axes: dict[tuple[int, int], _Axis] = {}
+        self._recent = collections.deque[int](maxlen=_RESULTS_REMEMBERED)
 
     def add(self, result: int, found: Any, wanted: Any) -> None:
+        # A request that comes again adds no values, however often it is compared.
+        if (key := hash((result, wanted.tobytes()))) in self._recent:
+            return
+        self._recent.append(key)
         errors = found - wanted
         for axis, size in list(enumerate(wanted.shape))[1:] if wanted.size else ():
             known = self._axes.get((result, axis))

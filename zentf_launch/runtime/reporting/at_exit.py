@@ -39,10 +39,12 @@ def arrange(config: Config) -> Callable[[], None]:
     program.begin()
 
     def finish() -> None:
-        if config.amp and not log.has_lowered:
+        # Under `--audit all`, the program gets no answer in a lower precision.
+        is_unused = not log.has_lowered and config.audit != "all"
+        if config.amp and is_unused:
             step = "call a model or a tf.function that has matmuls or convolutions"
             log.add("failed", "--amp", f"nothing ran in bf16; {step}")
-        if config.int8_tolerance and not log.has_lowered:
+        if config.int8_tolerance and is_unused:
             found = (x for kind in _WHY_NOT for x in log if x.kind == kind and " in int8" in x.text)
             # Where weights alone were refused, the other variant may only have lacked time.
             found = (x for x in found if x.kind != "refused" or " in int8 weights" not in x.text)

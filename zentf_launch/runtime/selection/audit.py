@@ -75,8 +75,9 @@ def count(error: float, limit: float, site: Site | None, wrong: Wrong | None = N
 def warn(name: str, replacement: str, wrong: Wrong, outcome: str) -> None:
     line = here.site.line if here.site else None
     subject = f"{name} at {line.where}" if line else name
-    text = f"{replacement} failed an audit, as {wrong}. {outcome}; earlier answers may be off too"
-    log.add("mismatched", subject, text)
+    text = f"{replacement} failed an audit, as {wrong}. {outcome}"
+    has_answered = runtime.config.audit != "all"
+    log.add("mismatched", subject, text + "; earlier answers may be off too" * has_answered)
 
 
 class Auditor:
