@@ -64,8 +64,8 @@ def goes_by_epochs(callback: Any, owner: str) -> bool:
     if owner == "ProgbarLogger":
         # The bar of an older Keras 3 shows the mean of the values that it has been given.
         bar = sys.modules[type(callback).__module__].Progbar
-        is_legacy_bar = getattr(callback, "use_steps", False)
-        return is_legacy_bar or "stateless_metrics" in inspect.signature(bar).parameters
+        shows_latest = callback.verbose != 1 or getattr(callback, "use_steps", False)
+        return shows_latest or "stateless_metrics" in inspect.signature(bar).parameters
     if owner == "TensorBoard":
         is_idle = not (callback._should_trace or callback.write_steps_per_second)
         return is_idle and callback.update_freq == "epoch"

@@ -61,7 +61,7 @@ def again(stage: Any, source: Any) -> Any:
     if kind == "Shard":
         return data.made_by(raw.ShardDataset, source, **_settings(stage, "num_shards", "index"))
     if kind == "Prefetch":
-        return source.prefetch(data.setting(stage, "buffer_size"))
+        return source.prefetch(data.number(stage, "buffer_size"))
     if kind == "Options":
         return source
     if kind != "Map":

@@ -153,6 +153,7 @@ def _foreseeing(original: Callable[[Any, Any], None]) -> Callable[[Any, Any], No
 
     @functools.wraps(original)
     def set_params(self: Any, params: Any) -> None:
+        original(self, params)
         if here.loop and here.site:
             with contained():  # The number of steps may be unknown.
                 is_unwatched = is_keras(type(self)) and all(map(_ignores_batches, self.callbacks))
@@ -164,7 +165,6 @@ def _foreseeing(original: Callable[[Any, Any], None]) -> Callable[[Any, Any], No
                 steps = params["steps"] * epochs
                 at_once = steps > 1 and getattr(here.loop[0], "steps_per_execution", None)
                 here.steps_ahead = steps // int(at_once or 1)
-        original(self, params)
 
     return set_params
 
