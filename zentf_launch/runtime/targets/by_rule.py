@@ -15,7 +15,7 @@ from ..graph import analysis, costs, eager_origin, effects
 from ..graph.traced import Traced
 
 # Below both of these, a call is mostly Python, and would never earn back a build.
-_FLOPS_FOR_A_BUILD, _BYTES_FOR_A_BUILD = 5e6, 1e6
+_FLOPS_FOR_A_BUILD, _BYTES_FOR_A_BUILD = 1e6, 1e5
 _FOR_INFERENCE, _FOR_SMALL_OPS = "openvino", "xla"
 
 
