@@ -29,6 +29,7 @@ NAMES = _IMPORTERS.keys() | _WAITING_WHOLE.keys()
 _LOADS_ITS_PARTS = "scipy"
 # For each package, the submodules that are to be imported right after it.
 pending: dict[str, list[str]] = {}
+_deferred: set[str] = set()
 
 
 class _StandIn:
@@ -94,6 +95,7 @@ def execute_deferring(module: ModuleType, execute: Callable[[], None]) -> None:
     package = _IMPORTERS.get(name) or _WAITING_WHOLE.get(name)
     is_loaded = package in sys.modules and package != _LOADS_ITS_PARTS
     if package and not is_loaded and importlib.util.find_spec(package):
+        _deferred.add(package)
         if name in _WAITING_WHOLE:
             return _at_first_use(module, execute)
         return _with_stand_ins(module, package, execute)
@@ -106,6 +108,10 @@ def _catch_up(package: str) -> None:
         # Keras, too, goes on without a package that does not load.
         with contextlib.suppress(ImportError):
             importlib.import_module(name)
+
+
+def has_spared(package: str) -> bool:
+    return package in _deferred and package not in sys.modules
 
 
 def import_all() -> None:

@@ -149,7 +149,7 @@ def trace_of_step(ops: int) -> Offer:
 
 def pause_between_looks(run_seconds: float, patience: float) -> float:
     """At the stack, each of which takes some ten microseconds."""
-    return patience * min(0.003 + 0.001 * run_seconds, 0.03)
+    return patience * min(0.005 + 0.002 * run_seconds, 0.03)
 
 
 def pause_after(seconds: float, patience: float) -> float:

@@ -37,7 +37,7 @@ _SIZES = (2039, 1021, 509, 251, 127)
 _MOST_BYTES = 64e6
 _FEWEST_BATCHES_IN_A_CHUNK = 4
 # The report times one in so many of a call's batches under plain Keras.
-_SHARE_TIMED, _MOST_BATCHES_TIMED = 8, 256
+_SHARE_TIMED, _MOST_BATCHES_TIMED = 3, 640
 _MISMATCHES = "verdicts"
 
 
