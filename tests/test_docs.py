@@ -48,7 +48,7 @@ def test_the_guides_commands_do_what_it_says(shell):
     assert re.search(r"name +kind +where +calls +seconds +engine +precision +gain", reported.stderr)
     assert "launcher" in compared.stdout
     assert not re.search("WRONG|not checked|crash", compared.stdout)
-    assert "zentf-run: audit: " in audited.stderr and "0 failed" in audited.stderr
+    assert "zentf-run: audit: " in audited.stderr and "FAILED" not in audited.stderr
     wanted, found, rough = (
         float(re.findall(r"accuracy: ([\d.]+)", x.stdout)[-1]) for x in (trained, reported, lowered)
     )

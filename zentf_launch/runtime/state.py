@@ -107,8 +107,8 @@ class _Thread(threading.local):
     loop: tuple[Any, str] | None = None
     # Its epochs, and the steps of each if they are known.
     loop_length: tuple[int, int | None] = 1, None
-    # Its list of callbacks, if none of them needs single batches.
-    unwatching: Any = None
+    # Its list of callbacks, unless that is of a class of the user's.
+    callbacks: Any = None
     # The `Session.run` that is running is known to write nothing.
     session_only_reads = False
     # The calling layer may yet be traced as a whole, so its parts need no traces of their own.

@@ -14,7 +14,7 @@ from ...assumptions.exclusions import WHY, exclusions, run_excluded
 from ...compat import core, keras_parts
 from ...config import Config
 from ...process.interrupts import contained
-from ...process.ownership import package_of_value
+from ...process.ownership import KERAS, package_of_value
 from ...reporting import usage
 from ...reporting.usage import Site
 from ...state import here, runtime
@@ -36,7 +36,7 @@ _BATCH_HOOKS = [f"on_{x}batch_{y}" for x in ("", "train_", "test_") for y in ("b
 
 def is_keras(function: Any) -> bool:
     """A tf.function counts as the function that it wraps."""
-    return package_of_value(inspect.unwrap(function)) in ("keras", "tf_keras")
+    return package_of_value(inspect.unwrap(function)) in KERAS
 
 
 def _has_usual_step(model: Any, step: str) -> bool:
@@ -54,15 +54,23 @@ def running() -> tuple[Any, str]:
 
 
 def is_unwatched_evaluation() -> bool:
-    return bool(here.loop and here.loop[1] == "test" and here.unwatching)
+    return bool(here.loop and here.loop[1] == "test" and is_unwatched())
 
 
 def _ignores_batches(callback: Any) -> bool:
     hooks = [getattr(callback, name) for name in _BATCH_HOOKS]
-    if not all(map(is_keras, hooks)):
+    if not KERAS.issuperset(map(package_of_value, hooks)):
         return False
     owners = {each.__qualname__.partition(".")[0] for each in hooks} - {"Callback"}
-    return all(keras_parts.goes_by_epochs(callback, owner) for owner in owners)
+    # A subclass of the user's may have changed what such a hook calls.
+    return all(is_keras(type(callback)) and keras_parts.goes_by_epochs(callback, x) for x in owners)
+
+
+def is_unwatched() -> bool:
+    """Whether no callback of the loop that is running needs single batches just now."""
+    with contained():
+        return bool(here.callbacks and all(map(_ignores_batches, here.callbacks.callbacks)))
+    return False
 
 
 def is_fitting() -> bool:
@@ -134,16 +142,16 @@ def _counted(name: str, original: Callable[..., Any]) -> Callable[..., Any]:
         shapes = _shapes(args, kwargs) if Site.measuring and name != "fit" else None
         here.loop, steps_ahead, here.steps_ahead = (self, step), here.steps_ahead, 0
         # Validation is part of a fit, and comes as often as its epochs.
-        length, unwatching = here.loop_length, here.unwatching
-        if kwargs.get("callbacks") is not unwatching:
-            here.unwatching = None
+        length, callbacks = here.loop_length, here.callbacks
+        if kwargs.get("callbacks") is not callbacks:
+            here.callbacks = None
         here.loop_length = length[0] if outer else 1, kwargs.get("steps")
         was_eager, here.runs_eagerly = here.runs_eagerly, keras_parts.asks_to_run_eagerly(self)
         try:
             return site.run(functools.partial(original, self, *args, **kwargs), shapes=shapes)
         finally:
             here.loop, here.steps_ahead, here.runs_eagerly = outer, steps_ahead, was_eager
-            here.loop_length, here.unwatching = length, unwatching
+            here.loop_length, here.callbacks = length, callbacks
 
     return loop
 
@@ -156,8 +164,7 @@ def _foreseeing(original: Callable[[Any, Any], None]) -> Callable[[Any, Any], No
         original(self, params)
         if here.loop and here.site:
             with contained():  # The number of steps may be unknown.
-                is_unwatched = is_keras(type(self)) and all(map(_ignores_batches, self.callbacks))
-                here.unwatching = self if is_unwatched else None
+                here.callbacks = self if is_keras(type(self)) else None
                 epochs = params["epochs"]
                 if any("Stop" in type(each).__name__ for each in self.callbacks):
                     epochs = min(epochs, _EPOCHS_BEFORE_AN_EARLY_STOP)

@@ -15,7 +15,7 @@ from ...compat import keras_parts
 from ...compat.keras_parts import Epoch
 from ...config import Config
 from ...events import log
-from ...hooks.keras.loops import is_keras, is_usual, running
+from ...hooks.keras.loops import is_keras, is_unwatched, is_usual, running
 from ...process.interrupts import contained
 from ...state import here
 
@@ -30,11 +30,11 @@ def _may_skip_callbacks(epoch: Epoch) -> bool:
     if step == "predict" or (epoch.steps or _FEW_STEPS) < _FEW_STEPS or not is_usual():
         return False
     logs_are_metrics = is_keras(getattr(model, f"{step}_step")) and is_keras(model.compute_metrics)
-    return here.unwatching is not None and (epoch.is_exact or logs_are_metrics)
+    return (epoch.is_exact or logs_are_metrics) and is_unwatched()
 
 
 def _unwatched(steps: Iterator[Any], epoch: Epoch) -> Iterator[Any]:
-    (model, name), callbacks = running(), here.unwatching
+    (model, name), callbacks = running(), here.callbacks
     take_step, known = getattr(model, f"{name}_function"), vars(model)
     stop = "stop_training" if name == "train" else "stop_evaluating"
     log.add("rewritten", model.name, f"its {name} steps run without a callback after each")
@@ -60,7 +60,7 @@ def _skipping(original: Callable[[Any], Iterator[Any]]) -> Callable[[Any], Itera
     @functools.wraps(original)
     def steps(self: Any) -> Iterator[Any]:
         with contained():
-            epoch = keras_parts.epoch_of(self) if here.loop and here.unwatching else None
+            epoch = keras_parts.epoch_of(self) if here.loop and here.callbacks else None
             if epoch and _may_skip_callbacks(epoch):
                 return _unwatched(original(self), epoch)
         return original(self)
