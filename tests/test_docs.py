@@ -42,13 +42,15 @@ def test_the_readmes_example_prints_the_same_losses(shell, monkeypatch):
 
 def test_the_guides_commands_do_what_it_says(shell):
     lines = [line for line in commands("docs/guide.md") if not line.startswith("docker")]
+    # Without waits, the audited run has calls to compare however quick the machine is.
+    lines = [f"ZENTF_LAUNCH_PATIENCE=0 {x}" if "--audit all" in x else x for x in lines]
     check, trained, dry, reported, compared, audited, lowered = map(shell, lines)
     assert "a Keras model can be saved" in check.stdout
     assert "TF_NUM_INTRAOP_THREADS" in dry.stdout
     assert re.search(r"name +kind +where +calls +seconds +engine +precision +gain", reported.stderr)
     assert "launcher" in compared.stdout
     assert not re.search("WRONG|not checked|crash", compared.stdout)
-    assert "zentf-run: audit: " in audited.stderr and "FAILED" not in audited.stderr
+    assert "zentf-run: audit: " in audited.stderr and "0 failed" in audited.stderr
     wanted, found, rough = (
         float(re.findall(r"accuracy: ([\d.]+)", x.stdout)[-1]) for x in (trained, reported, lowered)
     )
