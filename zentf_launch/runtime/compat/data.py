@@ -70,6 +70,11 @@ def has_usual_options(dataset: Any) -> bool:
     return bool(given == usual) and not _find("debug_mode").DEBUG_MODE
 
 
+def retyped(dataset: Any, spec: Any) -> Any:
+    """The same elements under another structure, with no reference to `dataset`."""
+    return tf.data.experimental.from_variant(tf.data.experimental.to_variant(dataset), spec)
+
+
 def made_by(op: Callable[..., Any], source: Any, spec: Any = None, **given: Any) -> Any:
     """The dataset that a raw op makes of `source`. It has `spec`, or else that of `source`."""
     spec = source.element_spec if spec is None else spec

@@ -95,20 +95,10 @@ def room_for_a_table() -> float:
     return policy.room_for_a_table(runtime.memory.room())
 
 
-class _Gathering:
-    """Loads rows from tensors in memory."""
-
-    def __init__(self, tensors: Sequence[Any]) -> None:
-        self._tensors = tensors
-
-    def __call__(self, tokens: Sequence[Any]) -> list[Column]:
-        return [Column(tf.gather(each, tokens[0]), True) for each in self._tensors]
-
-
 def table_of(tensors: Sequence[Any]) -> Rows:
     if not len(tensors[0]):
         raise Stays("is empty")
-    return Rows(_Gathering(tensors), len(tensors[0]))
+    return Rows(lambda at: [Column(tf.gather(x, at[0]), True) for x in tensors], len(tensors[0]))
 
 
 def at_most(blocks: Iterable[Sequence[Any]], rows: float) -> Iterator[Sequence[Any]]:
@@ -141,9 +131,10 @@ def dense_specs(dataset: Any) -> list[Any]:
 
 
 def static_specs(dataset: Any) -> list[Any]:
-    if not all(each.shape.is_fully_defined() for each in dense_specs(dataset)):
+    specs = dense_specs(dataset)
+    if not all(each.shape.is_fully_defined() for each in specs):
         raise Stays("gives elements whose shapes can differ")
-    return dense_specs(dataset)
+    return specs
 
 
 def bytes_of_an_element(dataset: Any) -> int:
@@ -153,8 +144,7 @@ def bytes_of_an_element(dataset: Any) -> int:
 
 def flat(dataset: Any) -> Any:
     """With tuples as its elements, and with no reference to the program's object."""
-    variant = tf.data.experimental.to_variant(dataset)
-    return tf.data.experimental.from_variant(variant, tuple(data.flat_specs(dataset.element_spec)))
+    return data.retyped(dataset, tuple(data.flat_specs(dataset.element_spec)))
 
 
 def blocks_of(dataset: Any) -> Iterator[Sequence[Any]]:

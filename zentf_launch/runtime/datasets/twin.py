@@ -10,7 +10,7 @@ from .demand import Demand
 from .maps import BatchedMap
 from .reading import Reader
 from .refusals import Stays
-from .rows import Rows, flat
+from .rows import Rows
 from .vectorising import Column
 
 _BATCHES_AHEAD = 2
@@ -48,9 +48,7 @@ def _batches(rows: Rows, batch: Any) -> Any:
     for at, batched in enumerate(rows.fallible):
         given = rows._replace(fallible=rows.fallible[:at]).sample(0)[0]
         batches = _inline_map(batches, _applying(batched, [each.is_batched for each in given]))
-    return tf.data.experimental.from_variant(
-        tf.data.experimental.to_variant(flat(batches)), batch.element_spec
-    )
+    return data.retyped(batches, batch.element_spec)
 
 
 def twin_of(dataset: Any, demand: Demand, reader: Reader) -> Twin:

@@ -79,7 +79,8 @@ def _iterating(original: Callable[[Any], Any]) -> Callable[[Any], Any]:
         demand = None
         with contained():
             if cpu_only() and not (tf.distribute.has_strategy() or core.context.is_async()):
-                all_stages, demand = list(data.stages_of(dataset)), _demand_of(sys._getframe(1))
+                wanted = _demand_of(sys._getframe(1))
+                all_stages, demand = list(data.stages_of(dataset) if wanted else ()), wanted
         if demand is None or (exclusions.any and _is_excluded(all_stages)):
             return original(dataset)
         pipeline = pipelines.pipeline_of(dataset)

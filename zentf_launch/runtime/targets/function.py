@@ -89,9 +89,8 @@ class FunctionTarget(Target):
         return tuple([core.shape_of(call[at]) for at in self._open]) if self._open else ()
 
     def nominal_seconds(self, call: Sequence[Any]) -> float:
-        if not self._lineup.challengers:
-            return costs.nominal_seconds(self._traced.size, 0, self._config.avx512)
-        flops = costs.matmul_flops(self._traced.graph(), call)
+        # Only a function that may yet change its engine is worth reading for this.
+        flops = costs.matmul_flops(self._traced.graph(), call) if self._lineup.challengers else 0
         return costs.nominal_seconds(self._traced.size, flops, self._config.avx512)
 
     def _editable(self) -> Graph:

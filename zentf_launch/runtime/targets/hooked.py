@@ -53,10 +53,8 @@ class HookedFunction:
                 self.run = stages.start(traced, args, config, self._standing)
 
     def _is_newly_excluded(self, function: Any) -> bool:
-        is_new, self._exclusions_seen = (
-            self._exclusions_seen != exclusions.version,
-            exclusions.version,
-        )
+        is_new = self._exclusions_seen != exclusions.version
+        self._exclusions_seen = exclusions.version
         if is_excluded := is_new and exclusions.covers_graph(function.graph):
             self._standing.note("refused", WHY)
         return is_excluded
