@@ -29,6 +29,7 @@ class Hook:
         applied, answered = list(registry.applied), self.answered.total()
         wait_for_builds()
         hook_module("tracer.steps.step").release_all()
+        hook_module("process.initial_values").fill_all()
         registry.undo()
         try:
             yield

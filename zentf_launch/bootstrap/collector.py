@@ -30,5 +30,10 @@ def importing() -> Iterator[None]:
     finally:
         gc.enable()
         Pauses.seconds += time.perf_counter() - start
-    # One walk frees the import's garbage, and ages the rest so that no young collection meets it.
-    gc.collect()
+    # Both ways age the new objects, so that no young collection meets them. Thawing takes no walk,
+    # but would also undo a freeze of the program's.
+    if gc.get_freeze_count():
+        gc.collect()
+    else:
+        gc.freeze()
+        gc.unfreeze()

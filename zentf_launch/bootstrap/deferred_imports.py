@@ -1,45 +1,81 @@
-"""Lets Keras's imports of SciPy, scikit-learn, matplotlib and IPython wait for their first use.
+"""Lets the imports of SciPy, pandas and the like by Keras and TensorFlow wait for their first use.
 
-Only the modules of Keras that are named here get a stand-in, so the program's own import is a real
-one. That also makes the imports that were put off, as a program may count on their submodules.
+Only the modules that are named here get a stand-in, so the program's own import is a real one.
+That also makes the imports that were put off, as a program may count on their submodules.
 """
 
 import builtins
 import contextlib
 import importlib
 import importlib.util
+import pkgutil
 import sys
 from collections.abc import Callable
+from functools import partial
+from importlib.machinery import PathFinder
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from ..shared.patching import Patch, registry
 
-# Each of these uses its package only inside functions.
+_KERAS_2 = {
+    "engine.data_adapter": "pandas",
+    "engine.training_arrays_v1": "scipy",
+    "engine.training_v1": "scipy",
+    "preprocessing.image": "scipy",
+}
+# Each of these uses its package only inside functions, or for `isinstance`.
 _IMPORTERS = {
+    "keras.src.trainers.data_adapters.array_slicing": "pandas",
     "keras.src.utils.audio_dataset_utils": "scipy",
     "keras.src.visualization.plot_image_gallery": "matplotlib",
     "keras.src.visualization.plot_bounding_box_gallery": "matplotlib",
     "keras.src.saving.file_editor": "IPython",
+    "tensorflow.lite.python.util": "jax",
+} | {
+    f"{keras}.{module}": package
+    for keras in ("keras.src", "tf_keras.src", "tensorflow.python.keras")
+    for module, package in _KERAS_2.items()
 }
+_CLASSES = {"pandas.DataFrame", "pandas.Series"}
 # Its classes derive from that package's, so the whole module waits.
 _WAITING_WHOLE = {"keras.wrappers": "sklearn"}
 NAMES = _IMPORTERS.keys() | _WAITING_WHOLE.keys()
-# TensorFlow has imported it already, and it loads a submodule when that is named.
+# It loads a submodule when that is named.
 _LOADS_ITS_PARTS = "scipy"
 # For each package, the submodules that are to be imported right after it.
 pending: dict[str, list[str]] = {}
 _deferred: set[str] = set()
+# All the modules that were put off.
+_put_off: list[str] = []
 
 
 class _StandIn:
-    """For a module, which it imports when it is first asked for anything."""
+    """For a module, or a name in one, which it imports when it is first asked for anything."""
 
     def __init__(self, name: str) -> None:
-        self._name = name
+        self._name, self._real = name, None
+
+    def _load(self) -> Any:
+        self._real = self._real or pkgutil.resolve_name(self._name)
+        return self._real
 
     def __getattr__(self, attribute: str) -> Any:
-        return getattr(importlib.import_module(self._name), attribute)
+        if (name := f"{self._name}.{attribute}") in _CLASSES:
+            return vars(self).setdefault(attribute, _StandIn(name))
+        return getattr(self._load(), attribute)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._load()(*args, **kwargs)
+
+    def __repr__(self) -> str:
+        return repr(self._load())
+
+    def __instancecheck__(self, value: Any) -> bool:
+        """No object can be of a class that has not been imported."""
+        return bool(sys.modules.get(self._name.partition(".")[0])) and isinstance(
+            value, self._load()
+        )
 
 
 def _bound(name: str, wanted: Any) -> tuple[Any, list[str]]:
@@ -59,13 +95,14 @@ def _with_stand_ins(module: ModuleType, package: str, execute: Callable[[], None
             if not (args and args[0] is vars(module) and name.partition(".")[0] == package):
                 return real(name, *args, **kwargs)
             found, modules = _bound(name, args[2])
+            _put_off.extend(modules)
             if package != _LOADS_ITS_PARTS:
                 pending.setdefault(package, []).extend(modules)
             return found
 
         return import_
 
-    with registry.during("deferred imports", [Patch(builtins, "__import__", deferring)]):
+    with registry.during(module.__name__, [Patch(builtins, "__import__", deferring)]):
         execute()
 
 
@@ -97,17 +134,46 @@ def execute_deferring(module: ModuleType, execute: Callable[[], None]) -> None:
     if package and not is_loaded and importlib.util.find_spec(package):
         _deferred.add(package)
         if name in _WAITING_WHOLE:
+            _put_off.append(package)
             return _at_first_use(module, execute)
         return _with_stand_ins(module, package, execute)
     execute()
-    _catch_up(name)
+    _import(pending.pop(name, []))
 
 
-def _catch_up(package: str) -> None:
-    for name in pending.pop(package, ()):
+def _import(names: list[str]) -> None:
+    while names:
         # Keras, too, goes on without a package that does not load.
         with contextlib.suppress(ImportError):
-            importlib.import_module(name)
+            importlib.import_module(names.pop(0))
+
+
+def _missing_attribute(package: ModuleType, name: str) -> Any:
+    # An import statement that asks for a part loads it by itself.
+    is_import = sys._getframe(1).f_code.co_filename.startswith("<frozen importlib")
+    may_be_part = _put_off and name.isidentifier() and not (is_import or name.startswith("__"))
+    if may_be_part and PathFinder.find_spec(name, package.__path__):
+        _import(_put_off)
+    if name in vars(package):
+        return vars(package)[name]
+    raise AttributeError(f"module {package.__name__!r} has no attribute {name!r}")
+
+
+def offer_missing_parts() -> None:
+    """After `import PIL`, a program may name a part that matplotlib would have loaded."""
+
+    def patch(package: ModuleType) -> Patch:
+        return Patch(package, "__getattr__", lambda _: partial(_missing_attribute, package))
+
+    modules = {x for name, x in list(sys.modules.items()) if "." not in name and _is_package(x)}
+    registry.apply("missing parts", map(patch, modules if _put_off else ()))
+
+
+def _is_package(module: Any) -> bool:
+    """One that has no `__getattr__` yet. TensorFlow and Keras load all of their own parts."""
+    if type(module) is not ModuleType or module.__name__ in ("tensorflow", "keras", "tf_keras"):
+        return False
+    return "__path__" in vars(module) and "__getattr__" not in vars(module)
 
 
 def has_spared(package: str) -> bool:
@@ -117,4 +183,4 @@ def has_spared(package: str) -> bool:
 def import_all() -> None:
     """Before the hook comes off, after which nothing would see a package being imported."""
     for package in list(pending):
-        _catch_up(package)
+        _import(pending.pop(package))

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from .root import Root
 
+_ORDER_OF_A_HUGE_PAGE = "9"
+
 
 class Cache(NamedTuple):
     """One CPU cache."""
@@ -25,6 +27,8 @@ class Pages(NamedTuple):
     huge_bytes: int | None = None
     reserved_huge: int | None = None
     base_bytes: int | None = None
+    # Whether this virtual machine hands its free huge pages back to the host, and keeps small ones.
+    huge_go_to_host: bool = False
 
 
 def cache_folder(root: Root, cpu_folder: str, level: int) -> str | None:
@@ -63,4 +67,6 @@ def meminfo(root: Root) -> dict[str, int]:
 def read_pages(root: Root, memory: dict[str, int], base_bytes: int | None) -> Pages:
     mode = re.search(r"\[(\w+)\]", root.text("sys/kernel/mm/transparent_hugepage/enabled"))
     transparent = mode[1] if mode else None
-    return Pages(transparent, memory.get("Hugepagesize"), memory.get("HugePages_Total"), base_bytes)
+    huge_bytes, reserved = memory.get("Hugepagesize"), memory.get("HugePages_Total")
+    order = root.text("sys/module/page_reporting/parameters/page_reporting_order").strip()
+    return Pages(transparent, huge_bytes, reserved, base_bytes, order == _ORDER_OF_A_HUGE_PAGE)

@@ -29,7 +29,7 @@ class _Recorder(Root):
 
     def _bytes(self, path: str, limit: int) -> bytes:
         data = self._source._bytes(path, limit)
-        if path.startswith(("sys/devices/", "sys/kernel/mm/")) or path == "proc/meminfo":
+        if path.startswith(("sys/devices/", "sys/kernel/mm/", "sys/module/", "proc/meminfo")):
             self.files[path] = data
         return data
 

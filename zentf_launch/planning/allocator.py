@@ -10,9 +10,10 @@ from .request import Request
 from .settings import Settings
 from .stack import Stack
 
+_HUGE_PAGES = "glibc.malloc.hugetlb"
 # By default glibc hands most tensors back to the kernel, and faults them in again page by page.
 _TUNABLES = {
-    "glibc.malloc.hugetlb": 1,
+    _HUGE_PAGES: 1,
     # The most that glibc 2.34 and older accept. Larger blocks go back as soon as they are freed.
     "glibc.malloc.mmap_threshold": 1 << 25,
     "glibc.malloc.trim_threshold": 1 << 27,
@@ -40,7 +41,7 @@ def find_allocator(name: str, stack: Stack) -> str | None:
     return find_library(_LIBRARIES[name][0], stack.library_folders)
 
 
-def _tune_glibc(settings: Settings, reason: str) -> None:
+def _tune_glibc(settings: Settings, machine: Machine, reason: str) -> None:
     theirs = settings.environ.get("GLIBC_TUNABLES", "")
     kept = [word for word in theirs.split(":") if word]
     if settings.inherited("GLIBC_TUNABLES") is None:
@@ -51,6 +52,9 @@ def _tune_glibc(settings: Settings, reason: str) -> None:
         name for name in settings.environ if name.startswith("MALLOC_") and settings.inherited(name)
     )
     named |= {f"glibc.malloc.{name[7:].rstrip('_').lower()}" for name in older}
+    if machine.pages.huge_go_to_host:
+        # The host must then supply each one anew, which takes six times as long as small pages do.
+        named.add(_HUGE_PAGES)
     added = [f"{name}={value}" for name, value in _TUNABLES.items() if name not in named]
     settings.force("GLIBC_TUNABLES", ":".join(kept + added), reason)
 
@@ -78,7 +82,7 @@ def set_allocator(
         name = "system"
     libraries = {}
     if name == "glibc":
-        _tune_glibc(settings, reason)
+        _tune_glibc(settings, machine, reason)
     elif name in _LIBRARIES:
         if not (found := find_allocator(name, stack)):
             package = _LIBRARIES[name][1]

@@ -128,6 +128,7 @@ class _Planner:
             "avx2": "avx2" in cpu.levels,
             "avx512": "avx512_core" in cpu.levels,
             "has_quota": self.machine.budget.quota is not None,
+            "starts_on_small_pages": self.machine.pages.huge_go_to_host,
             "has_numa_nodes": max(len(topology.nodes), len(topology.sockets)) > 1,
             "store": folder_for(request.cache, self.environ) if has_store else None,
             "cpu": f"{cpu.microarchitecture} {cpu.model} {cpu.isa}",

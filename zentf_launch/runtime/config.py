@@ -42,6 +42,7 @@ class Config:
     # Under a CPU quota, even work on an idle core is taken from the program.
     has_quota: bool = False
     has_numa_nodes: bool = False
+    starts_on_small_pages: bool = False
     # The store's folder, and two parts of its keys.
     store: str | None = None
     cpu: str = ""

@@ -30,7 +30,7 @@ class Installer:
         log.quiet, log.path = config.quiet, config.events
         exclusions.add_names(config.exclude)
         self._loader = plugin.Loader(config)
-        self._has_tensorflow = self._catches_functions = False
+        self._has_tensorflow = self._catches_functions = self._can_postpone = False
         self._waiting: list[Any] = []
         # Python empties our modules as it shuts down, so finalisers must find TensorFlow unpatched.
         atexit.register(self.uninstall)
@@ -78,6 +78,7 @@ class Installer:
             plugin.turn_off_its_rewrites()
         self._install("shortcuts.conversions")
         self._install("shortcuts.iterators")
+        self._can_postpone = self._install("process.initial_values")
         if config.trace_models != "off":
             self._install("shortcuts.tapes")
         if config.kernels != "off" and self._install("hooks.datasets"):
@@ -97,6 +98,8 @@ class Installer:
     def _keras(self, keras: Any) -> None:
         if not self._catches_functions or keras.backend.backend() != "tensorflow":
             return
+        if self._can_postpone:
+            self._install("shortcuts.keras.initialisers", keras)
         if runtime.config.jit != "off":
             self._install("hooks.keras.jit_compile", keras)
         traces = runtime.config.trace_models != "off"

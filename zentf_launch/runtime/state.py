@@ -1,4 +1,4 @@
-"""All that the runtime keeps for the whole process, and its one fork handler."""
+"""All that the runtime keeps for the whole process, and its fork handlers."""
 
 import contextlib
 import itertools
@@ -60,6 +60,7 @@ class Runtime:
         self.on_turning_off: dict[str, Callable[[], None]] = {}
         # Calls so far that a faster build might soon replace. A benchmark warms up while it grows.
         self.settling_calls = 0
+        self.before_fork: dict[str, Callable[[], None]] = {}
         self.after_fork: dict[str, Callable[[], None]] = {}
 
     def turn_on(self, config: Config) -> None:
@@ -81,6 +82,10 @@ class Runtime:
         while self.on_turning_off:
             self.on_turning_off.popitem()[1]()
         self.functions.clear()
+
+    def in_parent(self) -> None:
+        for step in list(self.before_fork.values()):
+            step()
 
     def in_child(self) -> None:
         self.build_thread.forget()
@@ -136,4 +141,5 @@ def exact_results() -> Iterator[None]:
 runtime, here = Runtime(), _Thread()
 if hasattr(os, "register_at_fork"):
     # Python keeps a fork handler past its last collection, and all that the handler leads to.
-    os.register_at_fork(after_in_child=weakref.proxy(_in_child := runtime.in_child))
+    _before, _after = runtime.in_parent, runtime.in_child
+    os.register_at_fork(before=weakref.proxy(_before), after_in_child=weakref.proxy(_after))

@@ -22,7 +22,7 @@ def definer(kind: type, name: str) -> type:
 
 def _current(owner: Any, name: str) -> Any:
     """A class may lack these special methods. Any other that is missing means another release."""
-    is_optional = name in ("__getstate__", "__del__")
+    is_optional = name in ("__getstate__", "__del__", "__getattr__")
     return getattr(owner, name, None) if is_optional else getattr(owner, name)
 
 

@@ -70,9 +70,11 @@ class _Loader:
             return None
         # The plain side of a benchmark has the hook only to keep the plugin out.
         if module.__name__ in _FRAMEWORKS[1:] and _IDLE not in os.environ.get(_SETTINGS, _IDLE):
-            _load("bootstrap.deferred_imports")
-            with _load("bootstrap.collector").importing():
-                return self._execute(module)
+            deferred = _load("bootstrap.deferred_imports")
+            with _load("bootstrap.collector").importing(), _load("bootstrap.declarations").shared():
+                self._execute(module)
+            deferred.offer_missing_parts()
+            return None
         return self._execute(module)
 
     def _execute(self, module: Any) -> None:

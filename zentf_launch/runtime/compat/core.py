@@ -80,6 +80,8 @@ text_of: Annotated[Any, _TENSOR + "._summarize_value"]
 
 context_of: Annotated[Any, "AtomicFunction", "_bound_context"]
 functions_of: Annotated[Any, "FuncGraph", "_functions"]
+creators_of: Annotated[Any, "FuncGraph", "_variable_creator_stack"]
+handle_in: Annotated[Any, "ResourceVariable", "_handle"]
 strategies_of: Annotated[Any, "FuncGraph", "_distribution_strategy_stack"]
 atomic_of: Annotated[Any, "ConcreteFunction", "_inference_function"]
 handle_data_of: Annotated[Any, "DType", "_handle_data"]
@@ -95,7 +97,7 @@ resource_of: Annotated[Any, "OwnedIterator", "_iterator_resource"]
 # Every op but a constant enters a graph through this function of `graph_ops`.
 ADD_OP = "_apply_op_helper"
 CREATE_ITERATOR, ITERATOR_HANDLE = "_create_iterator", "_iterator_resource"
-NEXT_OP_SEED = "_internal_operation_seed"
+NEXT_OP_SEED, VARIABLE_HANDLE = "_internal_operation_seed", "_handle"
 ERROR_MESSAGE, REMOVE_FUNCTION = "_message", "TFE_ContextRemoveFunction"
 # Grappler will not merge a node with this attribute into the one that takes its result.
 UNFUSED = "_grappler_do_not_remove"

@@ -1,5 +1,6 @@
 """The private parts of Keras, and what differs between Keras 3 and Keras 2."""
 
+import copy
 import inspect
 import pkgutil
 import sys
@@ -91,6 +92,27 @@ def epoch_of(source: Any) -> Epoch | None:
     is_exact = source._steps_per_epoch is None and bool(source._adapter.get_size())
     epoch = Epoch(source.inferred_steps, is_exact, lambda step: (step, source.zentf_iterator))
     return epoch if source._steps_per_execution.numpy() == 1 else None
+
+
+def variable_maker(keras: Any) -> tuple[Any, str]:
+    """The function that makes a weight from its initialiser, by what has it and its name."""
+    if is_legacy(keras):
+        module = pkgutil.resolve_name(f"{keras.__name__}.src.engine.base_layer_utils")
+        return module, "make_variable"
+    return keras.Variable, "_initialize_with_initializer"
+
+
+def has_fixed_seed(initialiser: Any) -> bool:
+    """Whether all of its calls after the first give the same values. Keras 2 draws it then."""
+    if generator := vars(initialiser).get("_random_generator"):
+        return bool(generator._rng_type == generator.RNG_STATELESS)
+    return type(initialiser.seed) is int
+
+
+def unused_copy(initialiser: Any) -> Any:
+    """Keras 2 warns when an initialiser is called a second time."""
+    vars(twin := copy.copy(initialiser)).pop("_used", None)
+    return twin
 
 
 def has_own_strategy(model: Any) -> bool:

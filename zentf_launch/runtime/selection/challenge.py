@@ -1,6 +1,6 @@
 """One recipe on its way from an offer to a verdict."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from time import perf_counter
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ from ..assumptions.guards import Guard
 from ..assumptions.sizes import Sizes
 from ..engines.contract import Refusal
 from ..events import brief
+from ..process import huge_pages
 from ..process.build_thread import Job
 from ..process.interrupts import without_frames
 from ..state import runtime
@@ -51,6 +52,11 @@ def attempt(
     except Exception as error:
         return Attempt(runner, perf_counter() - start, False, error, default_error)
     return Attempt(runner, perf_counter() - start, is_verified, None, default_error)
+
+
+def on_huge_pages(work: Callable[[], Attempt]) -> Attempt:
+    with huge_pages.for_new_memory(runtime.build_thread.stop_if_ending):
+        return work()
 
 
 def finding_of(error: Exception) -> tuple[Outcome, str]:

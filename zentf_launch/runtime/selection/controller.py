@@ -23,7 +23,7 @@ from ..process.threads import compute_threads, most_streams
 from ..state import here, runtime
 from . import policy
 from .audit import Auditor
-from .challenge import Attempt, Challenge, attempt, finding_of
+from .challenge import Attempt, Challenge, attempt, finding_of, on_huge_pages
 from .dispatch import Dispatch, Mismatch, Route, Runner
 from .ledger import Ledger
 from .policy import Build, Outlook, Wait
@@ -261,8 +261,8 @@ class Controller:
             action = action._replace(at_once=action.at_once or self._is_repeatable)
             can_start = runtime.build_thread.can_start()
             return action if action.at_once or (can_start and self._is_its_turn(action)) else None
-        seconds = min(self._history.quickest, ledger.remembered.call_seconds or math.inf)
-        survey = Job(partial(self._target.offers, call, seconds, ledger.engines_to_survey(sizes)))
+        engines = ledger.engines_to_survey(sizes)
+        survey = Job(partial(self._target.offers, call, ledger.call_seconds, engines))
         # TensorFlow sets up a first call on one core, so a known winner is built beside that.
         if self._is_repeatable or (outlook.is_settled and not history.calls):
             survey.run()
@@ -295,6 +295,9 @@ class Controller:
         work = partial(
             attempt, self._target, build, challenge.runner, self.ledger.unverified, sample
         )
+        streams = policy.is_bound_by_memory(build.offer, self.ledger.call_seconds)
+        if streams and runtime.config.starts_on_small_pages:
+            work = partial(on_huge_pages, work)
         job = Job(work)
         if build.at_once:
             job.run()

@@ -1,5 +1,6 @@
 """One target's runners, offers and verdicts. Only the holder of the controller's lock writes."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -84,6 +85,11 @@ class Ledger:
     def is_hurried(self) -> bool:
         """Whether a build may be due at the very first calls."""
         return bool(self.remembered.calls) or not self._is_timed
+
+    @property
+    def call_seconds(self) -> float:
+        """Of the quickest call, or a usual one in the last run. Infinite until one is known."""
+        return min(self.history.quickest, self.remembered.call_seconds or math.inf)
 
     def is_settled(self, sizes: Sizes) -> bool:
         """Whether an earlier run, about as long as this one, has held a race at these sizes."""

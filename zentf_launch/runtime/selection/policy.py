@@ -40,6 +40,8 @@ _MARGIN, _MARGIN_FOR_MEMORY = 0.03, 0.1
 _LONGEST_REST = 64
 # Undisturbed calls of one size take up to this many times their quickest, on average.
 _MEAN_OVER_QUICKEST = 1.3
+# Weights beyond the caches, which a call reads at this rate, are read faster from huge pages.
+_BYTES_BEYOND_THE_CACHES, _BYTES_A_SECOND_OF_A_STREAM = 64e6, 1e10
 # What Keras's loop and a call cost for one batch, whatever its size.
 _SECONDS_FOR_EACH_BATCH = 0.0004
 # Run time between two looks at the policy.
@@ -436,6 +438,13 @@ def check_pays(offer: Offer, speed_up: float | None, calls: int, patience: float
     """Checking a size costs one more call. `calls` is how often that size has come before."""
     share = 1 - 1 / speed_up if speed_up else offer.share
     return offer.is_forced or calls * share >= patience * (1 - share)
+
+
+def is_bound_by_memory(offer: Offer, call_seconds: float) -> bool:
+    """Until a call has been timed, any large build is taken to be."""
+    size = offer.memory.resident if offer.frozen else 0
+    is_quick = call_seconds == math.inf or size > _BYTES_A_SECOND_OF_A_STREAM * call_seconds
+    return size > _BYTES_BEYOND_THE_CACHES and is_quick
 
 
 def needed_speed_up(offer: Offer, room: Room) -> float:

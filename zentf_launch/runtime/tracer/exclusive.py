@@ -6,6 +6,8 @@ import sys
 import threading
 from collections.abc import Iterator
 
+from ..process import initial_values
+
 # Tracing patches the whole process for a moment, so one thread traces at a time.
 tracing = threading.Lock()
 # A profiler only counts what runs. Any other tool of `sys.monitoring` waits for the user's lines.
@@ -22,6 +24,9 @@ def only_tracer() -> Iterator[bool]:
     """Whether this thread may record. It never waits, as the recorded call may wait for it."""
     is_free = not is_debugged() and tracing.acquire(blocking=False)
     try:
+        if is_free:
+            # A record would take the computing of one for a write by the program.
+            initial_values.fill_all()
         yield is_free
     finally:
         if is_free:
