@@ -43,15 +43,25 @@ class OuterParts:
             values += self._prologue([values[at] for at in self._cut.prologue.takes])
         return [values[at] for at in self._cut.body.takes]
 
-    def around(self, engine: Executable) -> Executable:
-        guard, spare = self._guard, self._spare
+    def pure_prologue(self, args: Sequence[Any]) -> tuple[Graph, list[Any]] | None:
+        """With what it is given in this call."""
+        if not (part := self._cut.prologue) or self._spare:
+            return None
+        return part.graph.copy(), [args[at] for at in part.takes]
+
+    def around(self, engine: Executable, first: Executable | None = None) -> Executable:
+        """`first` runs the prologue in TensorFlow's place, unless it declines."""
+        guard, spare, prologue = self._guard, self._spare, self._prologue
+
+        def run_prologue(args: Sequence[Any]) -> Any:
+            return (first and first(args)) or (prologue and prologue(args))
 
         def run_body(args: Sequence[Any]) -> list[Any] | None:
             outputs = engine(args) if guard is None or guard.holds(args) else None
             return spare(args) if spare and outputs is None else outputs
 
         body = run_body if spare or guard else engine
-        return split.joined(self._cut, self._prologue, body, self._epilogue)
+        return split.joined(self._cut, run_prologue if first else prologue, body, self._epilogue)
 
 
 class PartialEngine(ABC):
@@ -75,6 +85,10 @@ class PartialEngine(ABC):
     @abstractmethod
     def build_body(self, body: Graph, offer: Offer, args: Sequence[Any]) -> Executable: ...
 
+    def build_prologue(self, part: Graph, offer: Offer, args: Sequence[Any]) -> Executable | None:
+        """None leaves it to TensorFlow."""
+        return None
+
     def offer(self, graph: Graph, terms: Terms) -> Offer | Refusal:
         graph = graph.freezing(terms.freezable if self.freezes else ())
         try:
@@ -89,7 +103,9 @@ class PartialEngine(ABC):
 
     def build(self, graph: Graph, offer: Offer, args: Sequence[Any]) -> Executable:
         parts = self.outer_parts(graph, offer, args)
-        return parts.around(self.build_body(parts.body, offer, parts.first_inputs))
+        body = self.build_body(parts.body, offer, parts.first_inputs)
+        prologue = parts.pure_prologue(args)
+        return parts.around(body, prologue and self.build_prologue(prologue[0], offer, prologue[1]))
 
 
 def main_obstacle(graph: Graph, obstacles: Mapping[str, str]) -> str:

@@ -136,10 +136,12 @@ def positive(graph: Graph) -> set[str]:
         sources = [name for name, _ in node.inputs]
         if node.op == "Const" and node.tensors and node.tensors[0].shape.num_elements() == 1:
             number = graph.value((node.name, 0)).item()
-            is_above = isinstance(number, int | float) and number > 0
-            is_at_least = is_above
+            is_at_least = isinstance(number, int | float) and number >= 0
+            is_above = is_at_least and number > 0
         elif node.op in ("Square", "SquaredDifference", "Abs", "Relu"):
             is_above, is_at_least = False, True
+        elif node.op == "Cast" and node.tensors[0].dtype.is_floating:
+            is_above, is_at_least = False, sources[0] in at_least
         elif node.op in ("Identity", "StopGradient", "Mean", "Sum", "Reshape", "Sqrt", "Squeeze"):
             is_above, is_at_least = sources[0] in above, sources[0] in at_least
         elif node.op in ("AddV2", "Add"):

@@ -291,13 +291,14 @@ class Graph:
     def find(self, *ops: str) -> list[Node]:
         return [node for node in self.nodes.values() if node.op in ops]
 
-    def consumers(self) -> dict[str, list[Node | None]]:
-        """Every use of each node. None stands for an output of the graph."""
+    def consumers(self, *, of_values: bool = False) -> dict[str, list[Node | None]]:
+        """Every use of each node, or only those of its values. None stands for the graph's end."""
         found: dict[str, list[Node | None]] = defaultdict(list)
         for node in self.nodes.values():
-            for name in node.sources:
+            for name in [name for name, _ in node.inputs] if of_values else node.sources:
                 found[name].append(node)
-        for name in (*(name for name, _ in self.outputs), *self.control_outputs):
+        effects = () if of_values else self.control_outputs
+        for name in (*(name for name, _ in self.outputs), *effects):
             found[name].append(None)
         return found
 

@@ -1,11 +1,12 @@
 """OpenVINO, inside the process: inference with packed weights and fused layers."""
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
 
-from ...assumptions.precision import INT8, Precision
+from ...assumptions.precision import FP32, INT8, Precision
 from ...compat import core
 from ...events import FOR_INFERENCE, NOT_INSTALLED
 from ...graph import analysis, costs, split
@@ -14,7 +15,7 @@ from ...process.memory import Memory
 from ...process.threads import compute_threads
 from ..contract import Executable, Offer, Quantiser, Refusal, Terms
 from ..partial import PartialEngine, main_obstacle
-from . import int8, library, lowering, vetting
+from . import int8, library, lowering, masks, vetting
 from .executable import Compiled, is_narrow
 from .quantising import OpenVinoQuantiser
 
@@ -110,12 +111,25 @@ class OpenVino(PartialEngine):
 
     def build_body(self, body: Graph, offer: Offer, args: Sequence[Any]) -> Executable:
         settings = self._settings(body, offer)
+        if offer.precision.is_bf16:
+            masks.shield(body)
         with library.errors_as_refusals():
             compiled = Compiled(body.name, lowering.lowered(body, args), settings)
         used = compiled.compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()
         if offer.precision.is_bf16 and used != offer.precision.name:
             raise Refusal("it has no bf16 for this CPU")
         return compiled
+
+    def build_prologue(self, part: Graph, offer: Offer, args: Sequence[Any]) -> Executable | None:
+        """What only had to stay in fp32, such as the scaling of a picture, is a model of its own."""
+        inputs = vetting.inputs_of(part)
+        if not offer.precision.is_bf16 or vetting.obstacles(part, (), bf16=False):
+            return None
+        if analysis.deciding_sizes(part).intersection(inputs):
+            return None
+        with contextlib.suppress(Refusal):
+            return self.build_body(part, offer._replace(precision=FP32), args)
+        return None
 
     def quantiser(self, body: Graph, offer: Offer, args: Sequence[Any]) -> Quantiser:
         settings, has_activations = self._settings(body, offer), offer.precision == INT8

@@ -13,6 +13,7 @@ from .ops import LARGEST_INTEGER, ONLY_ON_SIZES, OPS
 
 # After the last matmul OpenVINO keeps fp32, so these may follow it in a bf16 body.
 _TAIL = analysis.names("BiasAdd AddV2 Identity Reshape Relu Tanh Sigmoid Softmax")
+_COPIES = analysis.MOVES | {"SelectV2"}
 
 
 def inputs_of(graph: Graph) -> list[str]:
@@ -86,8 +87,18 @@ def _rounding_matters(graph: Graph, varying: set[str]) -> set[str]:
     return found | analysis.approximations_before_steps(graph)
 
 
+def _passed_out(graph: Graph) -> set[str]:
+    """The nodes that only copy values on their way to a result, as for a decoder's cache."""
+    found, pending = set[str](), [name for name, _ in graph.outputs]
+    while pending:
+        if (node := graph.nodes[pending.pop()]).op in _COPIES and node.name not in found:
+            found.add(node.name)
+            pending += (name for name, _ in node.inputs)
+    return found
+
+
 def _must_stay_fp32(graph: Graph, varying: set[str]) -> set[str]:
-    """In bf16, OpenVINO lowers all the floats of a model."""
+    """In bf16, OpenVINO lowers every float that has a matmul between it and each result."""
     allowed = mixed_precision.lowerable(graph)
     for node in graph.in_order():
         floats = [
@@ -97,7 +108,7 @@ def _must_stay_fp32(graph: Graph, varying: set[str]) -> set[str]:
             allowed.add(node.name)
     return {
         name
-        for name in varying - allowed
+        for name in varying - allowed - _passed_out(graph)
         if graph.nodes[name].op not in analysis.SHAPE_READERS
         and any(
             graph.dtype(ref).is_floating

@@ -64,7 +64,7 @@ def lowerable(graph: Graph) -> set[str]:
     )
     after = analysis.varying(graph, heavy | looked_up)
     moved = {name for name in raw if graph.nodes[name].op in MOVES}
-    found, consumers = set(heavy), graph.consumers()
+    found, consumers = set(heavy), graph.consumers(of_values=True)
     for node in reversed(graph.in_order()):
         if node.name in after or node.name in moved:
             uses = [u for u in consumers[node.name] if not (u and u.op in SHAPE_READERS)]
