@@ -1,6 +1,7 @@
 """Makes the chart and the tables of the performance pages from the benchmark JSON in docs/figures.
 
 A table stands between `<!-- NAME -->` and `<!-- end -->`, and comes from NAME.json.
+The table of phases comes from corpus.json.
 """
 
 import json
@@ -63,8 +64,10 @@ def _ratio(row: dict[str, Any] | None) -> str:
 
 
 def table(name: str) -> str:
+    write = {"corpus": _of_corpus, "phases": _of_phases}.get(name, _of_models)
+    name = "corpus" if name == "phases" else name
     caption, cases = read(name)
-    lines = (_of_corpus if name == "corpus" else _of_models)(cases)
+    lines = write(cases)
     lines.insert(1, ["---"] * len(lines[0]))
     heading = f"{caption}; {_file(name)['date']}:\n"
     return "\n".join([heading, *(f"| {' | '.join(line)} |" for line in lines)])
@@ -92,6 +95,15 @@ def _of_corpus(cases: Cases) -> list[list[str]]:
         lines.append([plain["model"], about, f"{plain['p50_ms'] / 1e3:.0f}", *gains, *last])
     means = (statistics.geometric_mean(rows[x]["ratio"] for rows in cases.values()) for x in ways)
     return [*lines, ["Geometric mean", "", "", *(f"**{each:.2f}**" for each in means), "", ""]]
+
+
+def _of_phases(cases: Cases) -> list[list[str]]:
+    lines = []
+    for way in ("plain", "launcher"):
+        found = [rows[way]["phases"] for rows in cases.values()]
+        means = [statistics.mean(each[phase] for each in found) for phase in found[0]]
+        lines.append([TITLES[way], *(f"{each:.1f}" for each in (*means, sum(means)))])
+    return [["Mean, s", *map(str.capitalize, found[0]), "All"], *lines]
 
 
 def _of_models(cases: Cases) -> list[list[str]]:

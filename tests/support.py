@@ -39,6 +39,8 @@ WITH_PLUGIN = Stack(
     plugin=Plugin("2.21.0.0", built_for="2.21.0"),
 )
 
+AT_ONCE = {"ZENTF_LAUNCH_PATIENCE": "0"}
+
 needs_two_cores = pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two CPUs")
 
 
@@ -71,6 +73,16 @@ def run(*command, env=None, status=0, timeout=300, **options):
     assert status is None or done.returncode == status, done.stdout[-2000:] + done.stderr[-4000:]
     assert status is None or "Traceback" not in done.stderr, done.stderr[-4000:]
     return done
+
+
+def under_both(tmp_path, program, *args, status=0):
+    """The run under `python`, and the run under `zentf-run`, each in a folder of its own."""
+    runs = []
+    for name, command in (("plain", sys.executable), ("ours", "zentf-run")):
+        (folder := tmp_path / name).mkdir()
+        runs.append(run(command, PROGRAMS / program, *args, cwd=folder, env=AT_ONCE, status=status))
+    assert runs[0].stdout == runs[1].stdout, runs[1].stderr[-3000:]
+    return runs[1]
 
 
 def permitted(*command):

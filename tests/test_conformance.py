@@ -26,6 +26,10 @@ def test_an_engine_gives_tensorflows_answers(engine, part):
     assert_conforms(*CONFORMANCE, engine, part, TF_ENABLE_ONEDNN_OPTS="0")
 
 
+def test_decoders_and_scaled_inputs_run_whole_in_bf16():
+    assert_conforms(*CONFORMANCE, "openvino", "lowered")
+
+
 def test_the_rewrites_hold_at_every_size():
     assert_conforms(*CONFORMANCE, "tensorflow", "sizes", TF_ENABLE_ONEDNN_OPTS="0")
 

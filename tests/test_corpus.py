@@ -22,6 +22,9 @@ def test_two_workloads_give_plain_pythons_answers_and_a_second_run_resumes(tmp_p
     ]
     assert all(row["peak_mb"] > 100 and row["ratio"] > 0 for row in first)
     assert all(row["reported"] > 0 for row in first[1::3])
+    for row in (*first[::3], *first[1::3]):
+        assert list(row["phases"]) == "import load trace build run exit".split()
+        assert min(row["phases"][each] for each in ("import", "trace", "run", "exit")) > 0
     again = run(*command, cwd=tmp_path)
     assert (json.loads(again.stdout)["results"], again.stderr.count("done earlier")) == (first, 2)
     drawn = ElementTree.parse(tmp_path / "zentf-corpus/corpus.svg").getroot()

@@ -251,6 +251,14 @@ def test_the_drawing_shows_markup_as_text(tmp_path):
     assert all(part in shown for part in ("[/red]EPYC", "socket 1", "node 1", "L3 group 3", "bf16"))
 
 
+@pytest.mark.parametrize(("order", "asks"), [("9", False), ("-1", True), ("0", True), ("x", True)])
+def test_huge_pages_are_not_asked_for_where_free_ones_go_to_the_host(tmp_path, order, asks):
+    files = sysfs(LAYOUT) | {"sys/module/page_reporting/parameters/page_reporting_order": order}
+    env = plan_for(probed(tmp_path, files)).instances[0].env
+    assert ("hugetlb=1" in env["GLIBC_TUNABLES"]) == asks
+    assert json.loads(env["ZENTF_LAUNCH_RUNTIME"])["starts_on_small_pages"] != asks
+
+
 def test_other_systems_get_a_plain_plan():
     found = read_portable()._replace(system="darwin")
     assert set(found.budget.cpus) == set(probe().budget.cpus)

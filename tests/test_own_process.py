@@ -1,21 +1,7 @@
 """The process is the program's own: it runs and ends as it does under `python`."""
 
-import sys
-
 import pytest
-from support import PROGRAMS, run
-
-AT_ONCE = {"ZENTF_LAUNCH_PATIENCE": "0"}
-
-
-def under_both(tmp_path, program, *args, status=0):
-    """The run under `python`, and the run under `zentf-run`, each in a folder of its own."""
-    runs = []
-    for name, command in (("plain", sys.executable), ("ours", "zentf-run")):
-        (folder := tmp_path / name).mkdir()
-        runs.append(run(command, PROGRAMS / program, *args, cwd=folder, env=AT_ONCE, status=status))
-    assert runs[0].stdout == runs[1].stdout, runs[1].stderr[-3000:]
-    return runs[1]
+from support import AT_ONCE, run, under_both, write_tree
 
 
 def test_locals_signals_pipelines_and_threads_are_as_under_python(tmp_path):
@@ -37,8 +23,24 @@ def test_every_way_of_ending_leaves_the_same_status_and_files(tmp_path):
 
 def test_imports_that_wait_leave_all_of_both_apis_reachable(tmp_path):
     done = under_both(tmp_path, "whole_api.py")
-    assert "waited: ['IPython', 'scipy.signal', 'sklearn']" in done.stderr
+    assert "waited: ['IPython', 'pandas', 'scipy.signal', 'scipy.sparse', 'sklearn']" in done.stderr
+    assert "waited still: True" in done.stderr
     assert "keras.wrappers.SKLearnClassifier" in done.stdout
+
+
+PARTS = """
+import sys, owner, keras
+print("IPython" in sys.modules, file=sys.stderr)
+print(owner.part.VALUE, hasattr(owner, "absent"))
+"""
+
+
+def test_a_part_that_a_waiting_import_would_have_loaded_can_be_named(tmp_path):
+    files = {"owner/__init__.py": "", "owner/part.py": "VALUE = 7", "main.py": PARTS}
+    write_tree(tmp_path, files | {"IPython/__init__.py": "import owner.part"})
+    done = under_both(tmp_path, tmp_path / "main.py")
+    assert done.stdout == "7 False\n"
+    assert "False" in done.stderr.splitlines()
 
 
 def test_an_iterator_is_freed_on_another_thread_only_where_that_cannot_be_seen(tmp_path):

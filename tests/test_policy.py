@@ -1,6 +1,8 @@
 """The policy and the memory's budget, as pure functions."""
 
 import math
+import mmap
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -11,6 +13,7 @@ from zentf_launch.machine.memory import Limit, Usage, read_usage
 from zentf_launch.machine.root import Root
 from zentf_launch.runtime.assumptions.precision import FP32
 from zentf_launch.runtime.engines.contract import Offer
+from zentf_launch.runtime.process import huge_pages
 from zentf_launch.runtime.process.memory import Memory, room_in
 from zentf_launch.runtime.selection import policy
 from zentf_launch.runtime.selection.policy import Build, Outlook
@@ -82,3 +85,32 @@ def test_limits_are_read_from_the_process_and_its_group(tmp_path):
         7000 << 10,
         [Limit(4096000, 3000 << 10, 3000 << 10, True), Limit(2048000, 1000024, 800 << 10, False)],
     )
+
+
+def test_only_large_weights_that_are_read_quickly_count_as_bound_by_memory():
+    large = COMPILE._replace(memory=Memory(5e8), frozen=frozenset({"weights"}))
+    assert policy.is_bound_by_memory(large, 0.01)
+    assert not policy.is_bound_by_memory(large, 0.2)
+    assert not policy.is_bound_by_memory(large._replace(memory=Memory(1e7)), 1e-5)
+
+
+def test_new_memory_moves_to_huge_pages_with_its_contents(monkeypatch):
+    def huge_bytes():
+        words = Path("/proc/self/smaps_rollup").read_text().split()
+        return int(words[words.index("AnonHugePages:") + 1]) << 10
+
+    def filled():
+        memory = mmap.mmap(-1, 32 << 20, mmap.MAP_PRIVATE)
+        memory.write(b"z" * len(memory))
+        return memory
+
+    monkeypatch.delenv("GLIBC_TUNABLES", raising=False)
+    try:
+        (old := filled()).madvise(25)
+    except OSError:
+        pytest.skip("this kernel does not collapse pages")
+    before = huge_bytes()
+    with huge_pages.for_new_memory(lambda: None):
+        new = filled()
+    assert huge_bytes() - before >= 28 << 20
+    assert new[:] == old[:]

@@ -1,8 +1,9 @@
-"""Runs one workload and prints its answer. Usage: python THIS_FOLDER (NAME | --download NAME)
+"""Runs one workload and prints its answer. Usage: python THIS_FOLDER [--download | --phases] NAME
 
 It runs in the corpus's environment, where zentf-launch is not installed.
 """
 
+import contextlib
 import json
 import os
 import sys
@@ -24,7 +25,9 @@ if "--download" in sys.argv:
 os.environ.update({"HF_HUB_OFFLINE": "1", **entry.get("env", {})})
 if entry["keras"] == 2:
     os.environ["TF_USE_LEGACY_KERAS"] = "1"
+watch = import_module("phases").printed if "--phases" in sys.argv else contextlib.nullcontext
 del sys.argv[1:]
-workload = getattr(import_module(entry["field"]), name)
-answer = np.ravel(workload(entry["model"]) if "model" in entry else workload())
+with watch():
+    workload = getattr(import_module(entry["field"]), name)
+    answer = np.ravel(workload(entry["model"]) if "model" in entry else workload())
 print("\nanswer:", *(f"{each:.6e}" if answer.dtype.kind == "f" else each for each in answer))

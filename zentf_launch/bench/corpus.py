@@ -26,6 +26,7 @@ from .workers import Failure
 # These workloads are short, and need no download.
 QUICK = ("search", "sonnet_cnn")
 ANSWER = re.compile(r"^answer: (.+)", re.MULTILINE)
+_PHASES = re.compile(r"^phases: (.+)", re.MULTILINE)
 # Over thousands of steps, rounding moves a loss by this much.
 _TOLERANCE_OF_TRAINING = 0.01
 _COLD = "launcher"
@@ -82,6 +83,13 @@ def _reported(family: Family, name: str, testbed: Testbed, scratch: str, timeout
     return json.loads(path.read_text())["program"]["speedup"]
 
 
+def _phases(family: Family, contender: Contender, timeout: float) -> dict[str, float]:
+    """From a run that is not timed. What it cannot see is Python's own start and its exit."""
+    run = run_once(family, contender.plan, timeout)
+    seen: dict[str, float] = json.loads(run.captured(_PHASES)[-1])
+    return {x: round(y, 2) for x, y in (seen | {"exit": run.seconds - sum(seen.values())}).items()}
+
+
 def measure(name: str, testbed: Testbed, method: Method) -> list[Row]:
     entry, results = catalog()[name], dict[str, Measurement]()
     case, answers = Case(name), list[tuple[Measurement, str]]()
@@ -101,6 +109,9 @@ def measure(name: str, testbed: Testbed, method: Method) -> list[Row]:
         if (cold := results[_COLD]).status == "ok":
             try:
                 cold.extra["reported"] = _reported(family, name, testbed, scratch, method.timeout)
+                for way in (x for x in (BASELINE, _COLD) if results[x].status == "ok"):
+                    watched = testbed.contender(way, _command("--phases", name))
+                    results[way].extra["phases"] = _phases(family, watched, method.timeout)
             except Failure as failure:
                 cold.fail(failure)
     plain = results[BASELINE]

@@ -15,6 +15,7 @@ from ..shared.patching import Patch, registry
 
 # Every module of ops has this name for the same module of types.
 _OP_TYPES = "_atypes."
+_USUAL_OPTIONS = {"skip_bound_arg", "globals", "locals", "eval_str"}
 
 
 def _sharing_types(original: Callable[..., Any]) -> Callable[..., Any]:
@@ -33,7 +34,8 @@ def _sharing_signatures(original: Callable[..., Any]) -> Callable[..., Any]:
 
     def signature(kind: type, function: Any, *args: Any, **kwargs: Any) -> Any:
         is_plain = type(function) is FunctionType and not function.__kwdefaults__
-        if not is_plain or args or kwargs.get("eval_str") or "__text_signature__" in vars(function):
+        is_usual = not (args or kwargs.get("eval_str")) and kwargs.keys() <= _USUAL_OPTIONS
+        if not (is_plain and is_usual) or "__text_signature__" in vars(function):
             return original(kind, function, *args, **kwargs)
         code, annotations = function.__code__, function.__annotations__
         names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount + 2]

@@ -1,4 +1,4 @@
-"""Lets the imports of SciPy, pandas and the like by Keras and TensorFlow wait for their first use.
+"""Lets the imports of SciPy, pandas and the like wait, where TensorFlow or Keras makes them.
 
 Only the modules that are named here get a stand-in, so the program's own import is a real one.
 That also makes the imports that were put off, as a program may count on their submodules.
@@ -24,14 +24,14 @@ _KERAS_2 = {
     "engine.training_v1": "scipy",
     "preprocessing.image": "scipy",
 }
-# Each of these uses its package only inside functions, or for `isinstance`.
+# Each of these uses its packages only inside functions, or for `isinstance`.
 _IMPORTERS = {
     "keras.src.trainers.data_adapters.array_slicing": "pandas",
     "keras.src.utils.audio_dataset_utils": "scipy",
     "keras.src.visualization.plot_image_gallery": "matplotlib",
     "keras.src.visualization.plot_bounding_box_gallery": "matplotlib",
     "keras.src.saving.file_editor": "IPython",
-    "tensorflow.lite.python.util": "jax",
+    "transformers.data.metrics": "scipy sklearn",
 } | {
     f"{keras}.{module}": package
     for keras in ("keras.src", "tf_keras.src", "tensorflow.python.keras")
@@ -89,10 +89,11 @@ def _bound(name: str, wanted: Any) -> tuple[Any, list[str]]:
     return found, [name]
 
 
-def _with_stand_ins(module: ModuleType, package: str, execute: Callable[[], None]) -> None:
+def _with_stand_ins(module: ModuleType, packages: list[str], execute: Callable[[], None]) -> None:
     def deferring(real: Callable[..., Any]) -> Callable[..., Any]:
         def import_(name: str, *args: Any, **kwargs: Any) -> Any:
-            if not (args and args[0] is vars(module) and name.partition(".")[0] == package):
+            package = name.partition(".")[0]
+            if not (args and args[0] is vars(module) and package in packages):
                 return real(name, *args, **kwargs)
             found, modules = _bound(name, args[2])
             _put_off.extend(modules)
@@ -129,14 +130,14 @@ def _at_first_use(module: ModuleType, execute: Callable[[], None]) -> None:
 def execute_deferring(module: ModuleType, execute: Callable[[], None]) -> None:
     """`execute` runs the body of one of the modules named above, or of a package in `pending`."""
     name = module.__name__
-    package = _IMPORTERS.get(name) or _WAITING_WHOLE.get(name)
-    is_loaded = package in sys.modules and package != _LOADS_ITS_PARTS
-    if package and not is_loaded and importlib.util.find_spec(package):
-        _deferred.add(package)
+    named = _IMPORTERS.get(name) or _WAITING_WHOLE.get(name, "")
+    unloaded = (x for x in named.split() if x not in sys.modules or x == _LOADS_ITS_PARTS)
+    if packages := list(filter(importlib.util.find_spec, unloaded)):
+        _deferred.update(packages)
         if name in _WAITING_WHOLE:
-            _put_off.append(package)
+            _put_off.extend(packages)
             return _at_first_use(module, execute)
-        return _with_stand_ins(module, package, execute)
+        return _with_stand_ins(module, packages, execute)
     execute()
     _import(pending.pop(name, []))
 

@@ -6,6 +6,7 @@ import sys
 
 sys.path.append(os.path.dirname(os.path.dirname(os.path.dirname(os.path.dirname(__file__)))))
 
+import lowered
 import random_graphs
 import single_ops
 import sizes
@@ -30,7 +31,7 @@ table = importlib.import_module(f"{engines.__name__}.{listed}.ops").OPS
 if part != "graphs" and only:
     table = {op: table.get(op, {"float32"}) for op in only}
 parts = {"ops": single_ops, "graphs": random_graphs, "sizes": sizes, "sums": sums, "tails": tails}
-check = parts[part].check
+check = (parts | {"lowered": lowered})[part].check
 for fault in check(engine, table, only):
     print("fault:", fault, flush=True)
 print("checked")

@@ -12,9 +12,9 @@ from .report import Totals
 from .sampler import PARTS, Sampler
 from .usage import Site, sites
 
-# Under `python`, the collector's walks through the imported modules take this share of their time
-# more. It cannot be measured inside a run, and is from imports of Keras on one machine.
-_COLLECTORS_SHARE = 0.2
+# Under `python`, the import of TensorFlow and Keras takes this share of its time more. It cannot be
+# measured inside a run, and is from one machine.
+_SHARE_SPARED = 0.55
 # The same for scikit-learn and SciPy, if Keras's import of them has not been made.
 _DEFERRED_SHARE = 0.6
 # The tapes' hook adds its own.
@@ -67,7 +67,7 @@ def _speed_up(seconds: float, covered: float, all_covered: float) -> float:
         share = site.seconds_alone / site.seconds * covered / all_covered
         lost = site.gauge.seconds_lost() + site.seconds_estimating
         parts.append((share * (site.seconds_saved() - site.seconds_estimating), share * lost))
-    quicker = _COLLECTORS_SHARE + _DEFERRED_SHARE * deferred_imports.has_spared("sklearn")
+    quicker = _SHARE_SPARED + _DEFERRED_SHARE * deferred_imports.has_spared("sklearn")
     plain = seconds + quicker * collector.Pauses.seconds + sum(x for x, _ in parts)
     return plain / max(seconds - sum(x for _, x in parts), 0.1 * seconds)
 

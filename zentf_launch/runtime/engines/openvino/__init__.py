@@ -121,7 +121,7 @@ class OpenVino(PartialEngine):
         return compiled
 
     def build_prologue(self, part: Graph, offer: Offer, args: Sequence[Any]) -> Executable | None:
-        """What only had to stay in fp32, such as the scaling of a picture, is a model of its own."""
+        """What only had to stay in fp32, such as scaling a picture, is a model of its own."""
         inputs = vetting.inputs_of(part)
         if not offer.precision.is_bf16 or vetting.obstacles(part, (), bf16=False):
             return None

@@ -89,11 +89,14 @@ def _rounding_matters(graph: Graph, varying: set[str]) -> set[str]:
 
 def _passed_out(graph: Graph) -> set[str]:
     """The nodes that only copy values on their way to a result, as for a decoder's cache."""
-    found, pending = set[str](), [name for name, _ in graph.outputs]
+    found, pending = set[str](), list(graph.outputs)
     while pending:
-        if (node := graph.nodes[pending.pop()]).op in _COPIES and node.name not in found:
-            found.add(node.name)
-            pending += (name for name, _ in node.inputs)
+        name, index = pending.pop()
+        if (node := graph.nodes[name]).op == "IdentityN":
+            pending.append(node.inputs[index])
+        elif node.op in _COPIES and name not in found:
+            found.add(name)
+            pending += node.inputs
     return found
 
 
