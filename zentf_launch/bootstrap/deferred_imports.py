@@ -164,7 +164,8 @@ def offer_missing_parts() -> None:
     """After `import PIL`, a program may name a part that matplotlib would have loaded."""
 
     def patch(package: ModuleType) -> Patch:
-        return Patch(package, "__getattr__", lambda _: partial(_missing_attribute, package))
+        find = partial(_missing_attribute, package)
+        return Patch(package, "__getattr__", lambda _: find, may_add=True)
 
     modules = {x for name, x in list(sys.modules.items()) if "." not in name and _is_package(x)}
     registry.apply("missing parts", map(patch, modules if _put_off else ()))

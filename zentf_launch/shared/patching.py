@@ -13,17 +13,13 @@ class Patch(NamedTuple):
     owner: Any
     name: str
     wrap: Callable[[Any], Any]
+    # Whether the owner may lack it. Otherwise an attribute that is missing means another release.
+    may_add: bool = False
 
 
 def definer(kind: type, name: str) -> type:
     """The class from which `kind` has that attribute."""
     return next(each for each in kind.__mro__ if name in vars(each))
-
-
-def _current(owner: Any, name: str) -> Any:
-    """A class may lack these special methods. Any other that is missing means another release."""
-    is_optional = name in ("__getstate__", "__del__", "__getattr__")
-    return getattr(owner, name, None) if is_optional else getattr(owner, name)
 
 
 class Applied(NamedTuple):
@@ -44,8 +40,9 @@ class Registry:
 
     def apply(self, hook: str, patches: Iterable[Patch]) -> None:
         try:
-            for owner, name, wrap in patches:
-                before, replacement = vars(owner).get(name, _INHERITED), wrap(_current(owner, name))
+            for owner, name, wrap, may_add in patches:
+                current = getattr(owner, name, None) if may_add else getattr(owner, name)
+                before, replacement = vars(owner).get(name, _INHERITED), wrap(current)
                 setattr(owner, name, replacement)
                 self.applied.append(Applied(hook, owner, name, before, replacement))
         except BaseException:

@@ -1,11 +1,12 @@
 """Jobs of a few seconds, to be timed whole, on a first run and on a later one.
 
-Arguments: (classify FILE.keras | batches | fit | three_calls). The first saves its model there if
-the file is missing, which a benchmark's untimed round does. The last shows the fixed costs.
+Arguments: (labels FILE.keras | classify | batches | fit | three_calls). The first saves its model
+if the file is missing, as a benchmark's untimed round does. The last shows the fixed costs.
 """
 
 import os
 import sys
+from typing import Any
 
 import keras
 import numpy as np
@@ -14,12 +15,19 @@ import tensorflow as tf
 layers, random = keras.layers, np.random.default_rng(0)
 
 
-def classify() -> float:
-    if not os.path.exists(path := sys.argv[2]):
-        keras.applications.EfficientNetB0(weights=None, classifier_activation=None).save(path)
-    model = keras.models.load_model(path)
+def _top_score(model: Any) -> float:
     pictures = random.random((3, 1, 224, 224, 3), "float32")
     return float(max(model.predict(each, verbose=0).max() for each in pictures))
+
+
+def labels() -> float:
+    if not os.path.exists(path := sys.argv[2]):
+        keras.applications.EfficientNetB0(weights=None, classifier_activation=None).save(path)
+    return _top_score(keras.models.load_model(path))
+
+
+def classify() -> float:
+    return _top_score(keras.applications.MobileNetV2(weights=None, classifier_activation=None))
 
 
 def batches() -> float:
@@ -44,5 +52,5 @@ def three_calls() -> float:
 
 
 keras.utils.set_random_seed(0)
-job = {each.__name__: each for each in (classify, batches, fit, three_calls)}[sys.argv[1]]
+job = {each.__name__: each for each in (labels, classify, batches, fit, three_calls)}[sys.argv[1]]
 print(f"answer: {job():.3e}")

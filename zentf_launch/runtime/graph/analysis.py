@@ -140,8 +140,9 @@ def positive(graph: Graph) -> set[str]:
             is_above = is_at_least and number > 0
         elif node.op in ("Square", "SquaredDifference", "Abs", "Relu"):
             is_above, is_at_least = False, True
-        elif node.op == "Cast" and node.tensors[0].dtype.is_floating:
-            is_above, is_at_least = False, sources[0] in at_least
+        elif node.op == "Cast" and graph.nodes[sources[0]].op == "Const":
+            is_above = False
+            is_at_least = sources[0] in at_least and node.tensors[0].dtype.is_floating
         elif node.op in ("Identity", "StopGradient", "Mean", "Sum", "Reshape", "Sqrt", "Squeeze"):
             is_above, is_at_least = sources[0] in above, sources[0] in at_least
         elif node.op in ("AddV2", "Add"):

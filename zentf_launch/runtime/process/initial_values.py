@@ -52,10 +52,15 @@ def fill_all() -> None:
             _fill(variable)
 
 
-def _missing_attribute(variable: Any, name: str) -> Any:
-    if name == core.VARIABLE_HANDLE:
-        _fill(variable)
-    return object.__getattribute__(variable, name)
+class _HandleOnDemand:
+    """Python asks this only for a variable that has no handle among its own attributes."""
+
+    def __get__(self, variable: Any, kind: type) -> Any:
+        if variable is not None:
+            _fill(variable)
+            if core.VARIABLE_HANDLE in vars(variable):
+                return vars(variable)[core.VARIABLE_HANDLE]
+        raise AttributeError(f"{kind.__name__!r} object has no attribute {core.VARIABLE_HANDLE!r}")
 
 
 def _assigning(original: Callable[..., Any]) -> Callable[..., Any]:
@@ -73,6 +78,8 @@ def _assigning(original: Callable[..., Any]) -> Callable[..., Any]:
 def patches(config: Any) -> list[Patch]:
     require(core.context.eager_mode, core.handle_in, core.creators_of)
     return [
-        Patch(core.ResourceVariable, "__getattr__", lambda _: _missing_attribute),
+        Patch(
+            core.ResourceVariable, core.VARIABLE_HANDLE, lambda _: _HandleOnDemand(), may_add=True
+        ),
         Patch(core.ResourceVariable, "assign", _assigning),
     ]

@@ -81,5 +81,5 @@ def patches(config: Config) -> list[Patch]:
     atexit.register(_wait_for_all)
     return [
         Patch(core.OwnedIterator, core.CREATE_ITERATOR, _noting),
-        Patch(core.OwnedIterator, "__del__", lambda _: _free),
+        Patch(core.OwnedIterator, "__del__", lambda _: _free, may_add=True),
     ]

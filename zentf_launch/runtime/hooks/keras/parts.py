@@ -59,7 +59,7 @@ def patches(config: Config, package: Any) -> list[Patch]:
         x for x in metrics if "update_state" in vars(x) and package_of_value(x) in MODELLING
     )
     return [
-        Patch(keras.sidecar_type, "__getstate__", lambda _: state_without_calls),
+        Patch(keras.sidecar_type, "__getstate__", lambda _: state_without_calls, may_add=True),
         Patch(package.layers.Layer, "__call__", layer),
         Patch(package.losses.Loss, "__call__", layer),
         *(
