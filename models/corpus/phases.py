@@ -1,14 +1,16 @@
 """Divides a workload's time into phases, by looks at the main thread's stack."""
 
+import _thread
 import contextlib
 import functools
 import json
-import signal
+import sys
+import threading
 from collections.abc import Iterator
 from time import perf_counter
 from types import CodeType, FrameType
 
-_SECONDS_BETWEEN_LOOKS = 0.005
+_SECONDS_BETWEEN_LOOKS = 0.01
 # A stack counts for the first phase here that has one of its functions or files.
 _SIGNS = {
     "import": ("_find_and_load",),
@@ -35,21 +37,21 @@ def _rank(code: CodeType) -> int:
 
 @contextlib.contextmanager
 def printed() -> Iterator[None]:
-    """A look that was due during a native call comes at its end, and counts for all of it."""
-    seconds, last = dict.fromkeys(_PHASES, 0.0), perf_counter()
+    seconds, main, is_over = dict.fromkeys(_PHASES, 0.0), threading.get_ident(), threading.Event()
 
-    def look(number: int, frame: FrameType | None) -> None:
-        nonlocal last
-        rank, before, last = len(_PHASES) - 1, last, perf_counter()
-        while frame:
-            rank, frame = min(rank, _rank(frame.f_code)), frame.f_back
-        seconds[_PHASES[rank]] += last - before
+    def watch() -> None:
+        last = perf_counter()
+        while not is_over.wait(_SECONDS_BETWEEN_LOOKS):
+            rank, before, last = len(_PHASES) - 1, last, perf_counter()
+            frame: FrameType | None = sys._current_frames()[main]
+            while frame:
+                rank, frame = min(rank, _rank(frame.f_code)), frame.f_back
+            seconds[_PHASES[rank]] += last - before
 
-    signal.signal(signal.SIGALRM, look)
-    signal.siginterrupt(signal.SIGALRM, False)
-    signal.setitimer(signal.ITIMER_REAL, _SECONDS_BETWEEN_LOOKS, _SECONDS_BETWEEN_LOOKS)
+    # A thread that `threading` knew of would keep the hook from pausing the collector.
+    _thread.start_new_thread(watch, ())
     try:
         yield
     finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
+        is_over.set()
     print("\nphases:", json.dumps(seconds))

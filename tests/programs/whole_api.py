@@ -1,9 +1,14 @@
 """Prints every public name of TensorFlow and Keras, and uses what Keras imports for few."""
+# ruff: noqa: E402
 
 import inspect
+import random
 import re
 import sys
 import types
+
+# An import may draw from this stream, so one that waits could shift it.
+random.seed(0)
 
 import keras
 import numpy as np
@@ -13,6 +18,7 @@ from tensorflow.python.util import dispatch
 
 PACKAGES = "IPython", "pandas", "scipy.signal", "scipy.sparse", "sklearn"
 print("waited:", [x for x in PACKAGES if x not in sys.modules], file=sys.stderr)
+print(random.random())
 
 
 def signature_of(value):
@@ -39,13 +45,14 @@ def predicted(rows):
 
 print(predicted(np.eye(2)))
 print("waited still:", "pandas" not in sys.modules, file=sys.stderr)
-import pandas  # noqa: E402
-import sklearn  # noqa: E402
+import pandas
+import sklearn
 
 print(type(pandas), predicted(pandas.DataFrame(np.eye(2))))
 print(type(sklearn), sklearn.base.BaseEstimator)
 walk("keras", keras, {"keras.src"})
 walk("tf", tf, {"keras.src"})
+print(random.random(), np.random.random())
 print(sorted(ops._gradient_registry.list()))
 print(sorted((api.__name__, len(x)) for api, x in dispatch._TYPE_BASED_DISPATCH_SIGNATURES.items()))
 print(sys.modules["tensorflow.python.ops.gen_math_ops"].TV_Abs_T.__constraints__)

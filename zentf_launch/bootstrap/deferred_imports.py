@@ -24,14 +24,14 @@ _KERAS_2 = {
     "engine.training_v1": "scipy",
     "preprocessing.image": "scipy",
 }
-# Each of these uses its packages only inside functions, or for `isinstance`.
+# Each of these uses its package only inside functions, or for `isinstance`. None may be added whose
+# import draws a random number that Keras would not draw anyway, as seeded programs would see that.
 _IMPORTERS = {
     "keras.src.trainers.data_adapters.array_slicing": "pandas",
     "keras.src.utils.audio_dataset_utils": "scipy",
     "keras.src.visualization.plot_image_gallery": "matplotlib",
     "keras.src.visualization.plot_bounding_box_gallery": "matplotlib",
     "keras.src.saving.file_editor": "IPython",
-    "transformers.data.metrics": "scipy sklearn",
 } | {
     f"{keras}.{module}": package
     for keras in ("keras.src", "tf_keras.src", "tensorflow.python.keras")
@@ -89,11 +89,10 @@ def _bound(name: str, wanted: Any) -> tuple[Any, list[str]]:
     return found, [name]
 
 
-def _with_stand_ins(module: ModuleType, packages: list[str], execute: Callable[[], None]) -> None:
+def _with_stand_ins(module: ModuleType, package: str, execute: Callable[[], None]) -> None:
     def deferring(real: Callable[..., Any]) -> Callable[..., Any]:
         def import_(name: str, *args: Any, **kwargs: Any) -> Any:
-            package = name.partition(".")[0]
-            if not (args and args[0] is vars(module) and package in packages):
+            if not (args and args[0] is vars(module) and name.partition(".")[0] == package):
                 return real(name, *args, **kwargs)
             found, modules = _bound(name, args[2])
             _put_off.extend(modules)
@@ -130,14 +129,14 @@ def _at_first_use(module: ModuleType, execute: Callable[[], None]) -> None:
 def execute_deferring(module: ModuleType, execute: Callable[[], None]) -> None:
     """`execute` runs the body of one of the modules named above, or of a package in `pending`."""
     name = module.__name__
-    named = _IMPORTERS.get(name) or _WAITING_WHOLE.get(name, "")
-    unloaded = (x for x in named.split() if x not in sys.modules or x == _LOADS_ITS_PARTS)
-    if packages := list(filter(importlib.util.find_spec, unloaded)):
-        _deferred.update(packages)
+    package = _IMPORTERS.get(name) or _WAITING_WHOLE.get(name)
+    is_loaded = package in sys.modules and package != _LOADS_ITS_PARTS
+    if package and not is_loaded and importlib.util.find_spec(package):
+        _deferred.add(package)
         if name in _WAITING_WHOLE:
-            _put_off.extend(packages)
+            _put_off.append(package)
             return _at_first_use(module, execute)
-        return _with_stand_ins(module, packages, execute)
+        return _with_stand_ins(module, package, execute)
     execute()
     _import(pending.pop(name, []))
 
