@@ -100,10 +100,10 @@ def _of_corpus(cases: Cases) -> list[list[str]]:
 def _of_phases(cases: Cases) -> list[list[str]]:
     lines = []
     for way in ("plain", "launcher"):
-        found = [rows[way]["phases"] for rows in cases.values()]
+        found = [rows[way]["phases"] for rows in cases.values() if "phases" in rows[way]]
         means = [statistics.mean(each[phase] for each in found) for phase in found[0]]
         lines.append([TITLES[way], *(f"{each:.1f}" for each in (*means, sum(means)))])
-    return [["Mean, s", *map(str.capitalize, found[0]), "All"], *lines]
+    return [[f"Mean of {len(found)}, s", *map(str.capitalize, found[0]), "All"], *lines]
 
 
 def _of_models(cases: Cases) -> list[list[str]]:
