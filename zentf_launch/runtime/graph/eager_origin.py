@@ -34,6 +34,9 @@ def may_run_inline(name: str, ops: set[str]) -> bool:
 def forbid_algebra(options: Any) -> None:
     """`options` are Grappler's. The runtime still folds constants, by running their kernels."""
     options.arithmetic_optimization = options.constant_folding = core.RewriterConfig.OFF
+    # Without algebra a second round finds nothing. The memory pass serves GPUs, and logs warnings.
+    options.meta_optimizer_iterations = core.RewriterConfig.ONE
+    options.memory_optimization = core.RewriterConfig.NO_MEM_OPT
 
 
 def forbid_fusion(graph: Any) -> None:

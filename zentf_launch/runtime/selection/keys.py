@@ -42,6 +42,6 @@ def context() -> dict[str, str]:
 
 @cache
 def program() -> str:
-    """How long a function runs depends on who calls it."""
+    """How long a function runs depends on who calls it. At exit, a script has no `__file__`."""
     main = getattr(sys.modules.get("__main__"), "__file__", None)
     return digest(os.path.realpath(main) if main else " ".join(sys.orig_argv[1:]))

@@ -282,9 +282,12 @@ def _patterns(
 def _next_recipe(
     offer: Offer, history: History, own: Mapping[Recipe, Verdict], sizes: Sizes, *, is_covered: bool
 ) -> Recipe | None:
-    for recipe, verdict in own.items():
-        if verdict.outcome == "remembered" and fits(sizes, recipe.sizes):
-            return recipe
+    stored = [x for x, y in own.items() if y.outcome == "remembered" and fits(sizes, x.sizes)]
+    if offer.is_trace and is_covered:
+        return None
+    if stored:
+        # A trace is as quick for open sizes, so the last one to be needed, the widest, serves all.
+        return stored[-1 if offer.is_trace else 0]
     has_room = sum(is_exact(each.sizes) for each in own) < _MOST_EXACT_BUILDS
     for pattern in _patterns(offer, history, sizes, is_covered=is_covered):
         before = own.get(recipe := Recipe(offer.engine, offer.precision, pattern, offer.sharing))

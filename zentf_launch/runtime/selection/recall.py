@@ -77,7 +77,7 @@ class Recall:
         self._identity = identity
         self._history = history
         self._verdicts = verdicts
-        self._store, self._subject = runtime.store, ""
+        self._store, self._subject, self._program = runtime.store, "", keys.program()
         self._claim: contextlib.ExitStack | None = None
         self._record: dict[str, Any] = {}
         self._is_due_for_a_race = self._is_pending = False
@@ -105,7 +105,7 @@ class Recall:
 
     def _read(self, record: dict[str, Any]) -> Remembered:
         verdicts = tuple(map(_verdict, record["verdicts"]))
-        calls, seconds = record["programs"].get(keys.program(), (0, 0))
+        calls, seconds = record["programs"].get(self._program, (0, 0))
         self._record = record
         if verdicts and policy.is_due_for_a_race(record["uses"], time.time() - record["raced"]):
             # Noise may have decided a race, but not an audit.
@@ -141,13 +141,13 @@ class Recall:
             if not (self._subject and self._parts) or runtime.forked:
                 return
             programs = dict(record.get("programs", {}))
-            calls, seconds = programs.pop(keys.program(), (0, 0))
+            calls, seconds = programs.pop(self._program, (0, 0))
             if history.unaided.calls > policy.CALLS_FOR_A_MEAN or not seconds:
                 seconds = history.unaided.seconds / max(history.unaided.calls - 1, 1)
             # A server may be killed and never get to say how long it ran.
             calls = history.calls if is_final else max(calls, policy.calls_expected(history.calls))
             programs = dict([*programs.items()][1 - _MOST_PROGRAMS :]) | {
-                keys.program(): (calls, seconds)
+                self._program: (calls, seconds)
             }
             is_fresh = self._is_due_for_a_race or not record
             found = [

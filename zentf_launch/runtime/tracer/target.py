@@ -254,10 +254,16 @@ class EagerTarget(Target):
     def audit(self, runner: Runner, call: Call) -> Audit | None:
         """The trace runs on TensorFlow's own kernels here, as its engine has audits of its own."""
         trace, before, config = self._trace_of(runner), None, runtime.config
+        written = trace.written_handles(call.tensors)
+        # Reading a table that has been gathered from would copy it, so it is watched if it can be.
+        handles = {id(x.handle): x.handle for x in trace.variables if id(x.handle) not in written}
+        watched = runtime.weights.watchable(handles, ())
+        watch = runtime.weights.watch(list(watched.values()))
+        others = [x for x in trace.variables if id(x.handle) not in watched]
         size = sum(x.dtype.size * (x.shape.num_elements() or 0) for x in trace.variables)
         with contained():
             if not trace.written or runtime.memory.has_room_for(2 * size):
-                before = values_of(trace.variables, math.inf)
+                before = values_of(others, math.inf)
         if before is None:
             return None
         stream, sample = random.getstate(), self._observed(call, before, None)
@@ -272,11 +278,11 @@ class EagerTarget(Target):
 
         def is_excused(wrong: Wrong) -> bool:
             """Another thread may have changed a weight or an attribute between the two runs."""
-            now, written = values_of(trace.variables, math.inf), trace.written_handles(call.tensors)
+            now = values_of(others, math.inf)
             is_still = all(
                 are_identical(x, now[at]) for at, x in before.items() if at not in written
             )
-            return not (is_still and runner.holds(call))
+            return watch.tripped or not (is_still and runner.holds(call))
 
         audit = audit_of(sample.outputs, compare, is_excused)
         if is_unseen():
