@@ -78,6 +78,7 @@ class Installer:
             plugin.turn_off_its_rewrites()
         self._install("shortcuts.conversions")
         self._install("shortcuts.iterators")
+        self._install("shortcuts.start_up")
         self._can_postpone = self._install("process.initial_values")
         if config.trace_models != "off":
             self._install("shortcuts.tapes")

@@ -22,6 +22,7 @@ _POOLS = (
     *("joblib._parallel_backends", "gunicorn.arbiter", "tensorflow.python.pywrap_tfe"),
 )
 _DEFERRED = f"{_PACKAGE}.bootstrap.deferred_imports"
+_COLLECTOR = f"{_PACKAGE}.bootstrap.collector"
 _SETTINGS, _IDLE = "ZENTF_LAUNCH_RUNTIME", '"idle":true'
 _WATCHED: set[str] = set()
 # The report counts the program's time from here.
@@ -88,6 +89,8 @@ class _Finder:
     """Lets the other finders find a watched module, and wraps their loader."""
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        if delays := getattr(sys.modules.get(_COLLECTOR), "delays", None):
+            delays.consider(is_import=True)
         if name not in _WATCHED and not _is_deferring(name):
             return None
         finders: list[Any] = list(sys.meta_path)

@@ -11,6 +11,7 @@ _AUTOGRAPH = "tensorflow.python.autograph."
 Transpiler: Annotated[Any, _AUTOGRAPH + "impl.api:PyToTF"]
 FunctionFactory: Annotated[Any, _AUTOGRAPH + "pyct.transpiler:_PythonFnFactory"]
 load_source: Annotated[Any, _AUTOGRAPH + "pyct.loader:load_source"]
+syntax_trees: Annotated[Any, _AUTOGRAPH + "pyct.ast_util"]
 origins: Annotated[Any, _AUTOGRAPH + "pyct.origin_info"]
 namespace_of: Annotated[Any, _AUTOGRAPH + "pyct.inspect_utils:getnamespace"]
 autograph_directives: Annotated[Any, _AUTOGRAPH + "lang.directives"]

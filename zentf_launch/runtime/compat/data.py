@@ -70,6 +70,12 @@ def has_usual_options(dataset: Any) -> bool:
     return bool(given == usual) and not _find("debug_mode").DEBUG_MODE
 
 
+def untuned(dataset: Any) -> Any:
+    """Freeing an iterator may wait for its autotuning thread for as long as that has lived."""
+    (options := tf.data.Options()).autotune.enabled = False
+    return dataset.with_options(options)
+
+
 def retyped(dataset: Any, spec: Any) -> Any:
     """The same elements under another structure, with no reference to `dataset`."""
     return tf.data.experimental.from_variant(tf.data.experimental.to_variant(dataset), spec)

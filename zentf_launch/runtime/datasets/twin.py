@@ -76,6 +76,5 @@ def twin_of(dataset: Any, demand: Demand, reader: Reader) -> Twin:
     maps = [each for each in later if data.kind_of(each) == "Map"]
     if rows.size is not None and all(purity.ops_of(each) <= {"Identity"} for each in maps):
         # TensorFlow's tuning times every token, and has nothing to tune here.
-        (options := tf.data.Options()).autotune.enabled = False
-        twin = twin.prefetch(_BATCHES_AHEAD).with_options(options)
+        twin = data.untuned(twin.prefetch(_BATCHES_AHEAD))
     return Twin(twin, rows)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ..compat import keras_parts
+from ..compat import data, keras_parts
 
 # Fewer rows may fall into the same order twice by chance.
 _FEWEST_ROWS = 16
@@ -18,7 +18,7 @@ class _Permutations:
 
     def __init__(self, rows: int, seed: int | None) -> None:
         adapter = keras_parts.ArrayDataAdapter(np.arange(rows), batch_size=rows, shuffle=True)
-        self._dataset = adapter.get_tf_dataset()
+        self._dataset = data.untuned(adapter.get_tf_dataset())
         self._rows = rows
         self._is_seeded = seed is not None
         self._drawn: list[Any] = []

@@ -6,6 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from ...bootstrap.collector import delays
 from ...shared.patching import Patch
 from ..compat import core
 from ..compat.lookup import require
@@ -33,6 +34,7 @@ def _watching(name_at: int, execute: Callable[..., Any]) -> Callable[..., Any]:
         if not (number := next(ops)) % _OPS_BETWEEN_LOOKS:
             runtime.recent_op = number
             runtime.look()
+            delays.consider()
         access = known.get(name := args[name_at])
         if access is None:
             if type(name) is str and name.startswith("__"):  # A traced function.

@@ -105,6 +105,20 @@ class Controller:
         self._target.note_answer(runner, seconds)
         return outputs
 
+    @property
+    def is_resting(self) -> bool:
+        """Whether no build runs the calls or is being tried, and no decision is due."""
+        is_idle = self.state is State.WAITING and not self.ledger.kept
+        return is_idle and self._history.seconds < self._due
+
+    def count_call_elsewhere(self) -> None:
+        """It counts as one like the last, towards the next build and the next audit."""
+        history, default = self._history, self.ledger.default
+        runtime.settling_calls += self._is_settling
+        history.add(history.latest, seconds := policy.usual_seconds(history), is_served=False)
+        if default:
+            default.calls, default.seconds = default.calls + 1, default.seconds + seconds
+
     def _wake(self) -> None:
         """Has the next call attended to before it runs. Any thread may do this."""
         self._due = 0.0

@@ -44,6 +44,8 @@ _MEAN_OVER_QUICKEST = 1.3
 _BYTES_BEYOND_THE_CACHES, _BYTES_A_SECOND_OF_A_STREAM = 64e6, 1e10
 # What Keras's loop and a call cost for one batch, whatever its size.
 _SECONDS_FOR_EACH_BATCH = 0.0004
+# What a call loses when its function runs in parts, and the share of a call at which that matters.
+_SECONDS_FOR_A_CUT, _SHARE_OF_A_COSTLY_CUT = 0.00015, 0.03
 # Run time between two looks at the policy.
 SHORTEST_PAUSE, LONGEST_PAUSE = 0.01, 0.25
 # A benchmark goes on warming up while a build is due within this much run time.
@@ -205,6 +207,12 @@ def for_crowds(offers: Sequence[Offer], callers: int, most_streams: int) -> Iter
 def chunking_pays(batches: int, layers: int, patience: float) -> bool:
     """`batches` is how many `predict` has been asked for so far, the present call's included."""
     return batches * _SECONDS_FOR_EACH_BATCH > patience * trace_of(layers).seconds
+
+
+def rejoining_pays(history: History, patience: float) -> bool:
+    """Of a function that was cut for an engine's sake. TensorFlow must set up the whole anew."""
+    is_costly = patience * _SHARE_OF_A_COSTLY_CUT * history.quickest < _SECONDS_FOR_A_CUT
+    return is_costly and history.calls * _SECONDS_FOR_A_CUT > patience * history.first_seconds
 
 
 def twin_pays(elements: float, patience: float) -> bool:

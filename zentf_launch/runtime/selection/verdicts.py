@@ -76,6 +76,7 @@ class History:
         self.calls, self.seconds, self.quickest = 0, 0.0, math.inf
         self.first_seconds, self.quickest_unaided = 0.0, math.inf
         self.by_sizes: dict[Sizes, Tally] = {}
+        self.latest: Sizes = ()
         # The narrowest pattern that fits the sizes of all calls.
         self.envelope: Pattern = None
         # The calls that no kept build ran, since a build was last kept or dropped.
@@ -108,6 +109,7 @@ class History:
         else:
             self.quickest = min(self.quickest, seconds)
             self.quickest_unaided = min(self.quickest_unaided, math.inf if is_served else seconds)
+        self.latest = sizes
         self.calls += 1
         self.seconds += seconds
         tally.calls += 1

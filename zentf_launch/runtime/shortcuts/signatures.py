@@ -1,7 +1,7 @@
 """Remembers which trace a tf.function call leads to.
 
 TensorFlow works that out anew on every call, which takes longer than a small model does. Only
-calls with tensors, arrays and literals, outside any distribution strategy, take the short way.
+calls with tensors, arrays, iterators and literals, outside any strategy, take the short way.
 """
 
 import functools
@@ -68,6 +68,14 @@ def _shortcut(function: Any, args: Any, kwargs: Any, tensors: list[Any]) -> _Sho
     return None
 
 
+def _iterator_key(tensors: list[Any], value: Any) -> object:
+    """An iterator's elements never change their type, so a key of its own stands for that."""
+    if type(value) is not core.OwnedIterator:
+        raise TypeError
+    tensors.append(handle := core.resource_of(value))
+    return vars(handle).setdefault("zentf_key", object())
+
+
 def _noting_traces(call: Callable[..., Any], function: Any, args: Any, kwargs: Any) -> Any:
     traces, start = function.experimental_get_tracing_count(), perf_counter()
     result = call(function, *args, **kwargs)
@@ -97,7 +105,9 @@ def _remembering(call: Callable[..., Any]) -> Callable[..., Any]:
                     or core.in_save_context()
                 )
             )
-            key = signature((args, kwargs) if kwargs else args, tensors) if usual else None
+            given = (args, kwargs) if kwargs else args
+            other = functools.partial(_iterator_key, tensors)
+            key = signature(given, tensors, other=other) if usual else None
             traces = function.experimental_get_tracing_count()
         except (TypeError, AttributeError):
             key = None
@@ -136,5 +146,5 @@ def _remembering(call: Callable[..., Any]) -> Callable[..., Any]:
 def patches(config: Config) -> list[Patch]:
     require(core.in_save_context, core.trace_function, core.dtype_number_of)
     require(core.retracing_detector, core.atomic_of, core.runs_eagerly, core.strategies_of)
-    require(core.detector_key_of, core.captures_of, core.flat_call_of)
+    require(core.detector_key_of, core.captures_of, core.flat_call_of, core.resource_of)
     return [Patch(core.Function, "__call__", _remembering)]

@@ -47,6 +47,13 @@ def with_sizes(graph: Graph, places: Sequence[int], sizes: Pattern) -> Graph:
     return graph
 
 
+def editable(traced: Traced, config: Config) -> Graph:
+    graph = traced.graph()
+    if config.kernels != "off":
+        grouped.inline(graph)
+    return graph
+
+
 def with_traced_names(error: BaseException) -> None:
     """With the traced function's name, TensorFlow can add the program's own stack trace."""
     if isinstance(error, tf.errors.OpError):
@@ -93,12 +100,6 @@ class FunctionTarget(Target):
         flops = costs.matmul_flops(self._traced.graph(), call) if self._lineup.challengers else 0
         return costs.nominal_seconds(self._traced.size, flops, self._config.avx512)
 
-    def _editable(self) -> Graph:
-        graph = self._traced.graph()
-        if self._config.kernels != "off":
-            grouped.inline(graph)
-        return graph
-
     def _freezable(self, graph: Graph, call: Sequence[Any]) -> frozenset[str]:
         """The variables that the function only reads, and whose writes will be seen."""
         traced = self._traced
@@ -129,7 +130,7 @@ class FunctionTarget(Target):
         with contained(self.name, "runs unchanged"):
             if is_brief and self._can_run_as_traced():
                 return None
-            graph = self._editable()
+            graph = editable(self._traced, self._config)
             # A second copy of a seeded random op would start its stream again.
             freeze &= self._config.frozen_weights and not effects.kernel_state(self._traced.ops)
             freezable = self._freezable(graph, call) if freeze else frozenset()
@@ -148,7 +149,7 @@ class FunctionTarget(Target):
     ) -> list[Offer]:
         if not (choices := [each for each in choices if each != self._default]):
             return []
-        graph = self._editable()
+        graph = editable(self._traced, self._config)
         self._standing.mostly_matmuls = costs.is_mostly_matmuls(graph, call_seconds)
         freezable = self._freezable(graph, call)
         saturation = costs.saturation(graph, call, call_seconds, avx512=self._config.avx512)
@@ -196,7 +197,9 @@ class FunctionTarget(Target):
         return None
 
     def _graph(self, offer: Offer, recipe: Recipe) -> Graph:
-        return with_sizes(self._editable(), self._open, recipe.sizes).freezing(offer.frozen)
+        return with_sizes(editable(self._traced, self._config), self._open, recipe.sizes).freezing(
+            offer.frozen
+        )
 
     def build(self, offer: Offer, recipe: Recipe, sample: Comparison) -> Runner:
         graph, args = self._graph(offer, recipe), sample.snapshot.args()

@@ -18,6 +18,7 @@ from ..reporting.usage import Site, Standing
 from ..state import here, runtime
 from . import stages
 from .function import with_traced_names
+from .rejoining import Run
 
 # Callers that enter here have spent time in TensorFlow's Python that a comparison would miss.
 _SHORTEST_COMPARED_CALL = 0.002
@@ -44,7 +45,7 @@ class HookedFunction:
         self._comparable = not kernel_state(traced.ops)
         self._last_site: Site | None = None
         self._original = traced.original
-        self.run: stages.Run = traced.original
+        self.run: Run = traced.original
         self._exclusions_seen = 0
         with contained(self._subject, "runs unchanged"):
             # Its random stream cannot move to another copy later.

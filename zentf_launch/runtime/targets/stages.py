@@ -1,6 +1,6 @@
 """Chooses how much a traced function may be touched, and starts its controller."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any
@@ -20,8 +20,8 @@ from ..reporting.usage import Standing, waiting
 from ..selection.controller import Controller
 from . import by_rule
 from .function import FunctionTarget
+from .rejoining import Rejoining, Run
 
-Run = Callable[[Sequence[Any]], list[Any]]
 # Cutting a function costs one or two more calls of about this many small ops each.
 _SMALLEST_BODY = 40
 _SEPARABLE = (
@@ -112,9 +112,12 @@ def _in_stages(traced: Traced, config: Config, standing: Standing) -> Run | None
         # In the step that finds no data, TensorFlow still moves seeds and counters on.
         return traced.original(args)
 
+    # Each copy of such a function would have a random stream of its own.
+    if effects.kernel_state(traced.ops):
+        return whole
     reads = [op for op in fixed.values() if op.startswith("Iterator")]
-    is_repeatable = reads_first and len(reads) == 1 and not effects.kernel_state(traced.ops)
-    return to_the_end if is_repeatable else whole
+    in_parts = to_the_end if reads_first and len(reads) == 1 else whole
+    return Rejoining(traced, in_parts, started, config)
 
 
 def _is_inference(traced: Traced) -> bool:

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from ....shared.patching import Patch
 from ...compat import core, keras_parts
+from ...compat.data import untuned
 from ...config import Config
 from ...feeding.feed import Batches, Feed
 from ...hooks.keras.loops import is_in_memory, is_usual
@@ -80,7 +81,7 @@ def patches(config: Config, keras: Any) -> list[Patch]:
     def permutations(rows: int, epochs: int, seed: int | None) -> Any:
         """From Keras's own pipeline, so that the order is the same."""
         options = {"batch_size": rows, "epochs": epochs, "shuffle": True}
-        return adapters.TensorLikeDataAdapter(np.arange(rows), **options).get_dataset()
+        return untuned(adapters.TensorLikeDataAdapter(np.arange(rows), **options).get_dataset())
 
     def is_usual_data(x: Any, y: Any, weights: Any, size: Any) -> bool:
         simple = weights is None or not (y is None or any(map(tf.nest.is_nested, (y, weights))))
