@@ -39,6 +39,15 @@ def test_five_calls_never_wait_for_a_trace(call_seconds, layers):
     assert first_build(policy.trace_of(layers), call_seconds)[1] >= 5
 
 
+def test_a_call_that_is_mostly_computing_waits_longer_for_a_trace():
+    history, known = History(), Outlook(call_seconds=1.0)
+    for _ in range(5):
+        history.add((), 1.0, False)
+    offers = [policy.trace_of(40)]
+    assert isinstance(policy.next_action(history, offers, {}, (), Outlook()), Build)
+    assert not isinstance(policy.next_action(history, offers, {}, (), known), Build)
+
+
 def test_on_a_guess_a_long_compile_waits_for_the_exit_that_it_could_hold_up():
     assert first_build(COMPILE)[2] > 2 * first_build(COMPILE._replace(holds_up_exit=False))[2]
 

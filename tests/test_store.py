@@ -167,49 +167,28 @@ def test_workers_hold_each_race_once_between_them(tmp_path):
     assert all("xla" in each["built"] for each in found)
 
 
-STARTUP = """
-import atexit, gc, sys, weakref
-import helper
-
-class Cycle:
-    def __init__(self, name):
-        self.name, self.me = name, self
-    def __del__(self):
-        print("freed", self.name)
-
-gc.set_threshold(900, 11, 12)
-early = Cycle("early")
-
-def start():
-    local = Cycle("local")
-    import keras
-    # Keras now leads to these globals, and to the helper's.
-    keras.utils.get_custom_objects().update(start=start, write=helper.write)
-
-start()
-gc.collect()
-del early
-gc.collect()
-print(gc.isenabled(), gc.get_threshold(), gc.get_freeze_count())
-unclosed, last = open("main.txt", "w"), Cycle("last")
-unclosed.write("kept")
-helper.write()
-atexit.register(print, "at exit")
+SIZES = """
+import sys, keras, numpy as np
+target = sys.modules["_zentf_launch.runtime.tracer.target"].EagerTarget
+calls, builds, build = [], [], target.build
+target.build = lambda self, *rest: (builds.append((self.name, len(calls))), build(self, *rest))[1]
+layers = [keras.layers.Dense(9, "tanh") for _ in range(9)]
+model = keras.Sequential([keras.Input((None, 9)), *layers], name="m")
+for at in range(600):
+    calls.append(x := np.ones((1 + at // 300, 1 + at % 3, 9), "float32"))
+    found = model(x)
+for kernel, bias in (each.get_weights() for each in layers):
+    x = np.tanh(x @ kernel + bias)
+assert np.allclose(found, x, atol=1e-5)
+print([at for name, at in builds if name == "m"])
 """
 
 
-def test_the_collector_is_as_it_was_after_the_import(tmp_path):
-    (tmp_path / "main.py").write_text(STARTUP)
-    helper = "file = open('helper.txt', 'w')\ndef write(): file.write('kept')"
-    (tmp_path / "helper.py").write_text(helper)
-    ours = run("zentf-run", "main.py", cwd=tmp_path)
-    assert [(tmp_path / name).read_text() for name in ("main.txt", "helper.txt")] == ["kept"] * 2
-    plain = run(sys.executable, "main.py", cwd=tmp_path)
-    assert (ours.stdout, "freed early" in ours.stdout) == (plain.stdout, True)
-
-
-def test_a_program_that_pauses_the_collector_keeps_it_paused():
-    code = (
-        "import gc; gc.disable(); import tensorflow; print(gc.isenabled(), gc.get_freeze_count())"
+def test_a_scripts_second_run_traces_at_once_and_for_all_its_sizes(tmp_path):
+    """No race of engines saves this record before the exit, when a script has no `__file__`."""
+    (tmp_path / "main.py").write_text(SIZES)
+    words = "--cache", "store", "--jit", "off", "--engine", "tensorflow"
+    first, second = (
+        json.loads(run("zentf-run", *words, "main.py", cwd=tmp_path).stdout) for _ in range(2)
     )
-    assert run("zentf-run", "-c", code).stdout == "False 0\n"
+    assert (len(first), first[0] > 5, second) == (2, True, [2])

@@ -323,3 +323,28 @@ def test_a_second_gradient_passes_a_max_pool_that_keeps_the_size(hook, keras):
 
     assert_as_plain(hook, lambda: hot(penalised))
     assert hook.answered["trace"] and np.abs(penalised()).max() > 0.01
+
+
+def test_a_weight_that_changes_during_an_audit_is_no_mismatch(keras, hook, monkeypatch):
+    model, runtime = network(keras), hook_module("state").runtime
+    hot(model, X)
+    trace, audits = hook_module("tracer.trace").Trace, []
+    compare = trace.error_against
+
+    def after_another_threads_write(*given):
+        audits.append(model.weights[1].assign_add(np.ones(5, "float32")))
+        return compare(*given)
+
+    monkeypatch.setattr(trace, "error_against", after_another_threads_write)
+    monkeypatch.setattr(runtime, "config", replace(runtime.config, audit="auto"))
+    hot(model, X)
+    assert audits and hook.said(TRACED) and not hook.said("audit")
+
+
+def test_a_trace_of_unknown_ranks_logs_nothing(keras, hook, capfd):
+    """Grappler's memory pass would warn that it cannot predict the softmax's cost."""
+    model = network(keras, keras.layers.Lambda(lambda x: tf.nn.softmax(tf.squeeze(x))))
+    for rows in (2, 3, 4, 5):
+        found = hot(model, np.ones((rows, 4), "float32"))
+    np.testing.assert_allclose(found, 0.25)
+    assert hook.answered["trace"] and "PredictCost" not in capfd.readouterr().err

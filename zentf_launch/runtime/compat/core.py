@@ -96,6 +96,7 @@ resource_of: Annotated[Any, "OwnedIterator", "_iterator_resource"]
 
 # Every op but a constant enters a graph through this function of `graph_ops`.
 ADD_OP = "_apply_op_helper"
+ADOPT_OP = "_create_op_from_tf_operation"
 CREATE_ITERATOR, ITERATOR_HANDLE = "_create_iterator", "_iterator_resource"
 NEXT_OP_SEED, VARIABLE_HANDLE = "_internal_operation_seed", "_handle"
 ERROR_MESSAGE, REMOVE_FUNCTION = "_message", "TFE_ContextRemoveFunction"

@@ -236,6 +236,7 @@ class Controller:
         return Outlook(
             horizon=horizon,
             is_remembered=left > 0,
+            call_seconds=seconds if (seconds := self.ledger.call_seconds) < math.inf else 0,
             untimed=None if (timing := TimingAllowed()).holds(None) else timing.why(),
             patience=config.patience,
             threads=compute_threads(),

@@ -71,6 +71,8 @@ _QUICK_AUDIT, _SHARE_FOR_EARLY_AUDITS = 0.02, 0.04
 _AUDITS_TO_CLEAR_A_DOUBT = 4
 # A trace whose calls are this many times as quick as the quickest eager one needs no more turns.
 CLEAR_LEAD = 1.5
+# Tracing takes as long as the Python of so many calls. Through engines, any trace saves this share.
+_CALLS_OF_PYTHON_IN_A_TRACE, _LEAST_SHARE_OF_A_TRACE = 4, 0.25
 # A function is tried as a step after its eager ops have taken this long, and so much of its time.
 _SECONDS_OF_A_HOT_STEP, _SHARE_OF_A_HOT_STEP = 0.05, 0.2
 # After a try that failed, the next waits for this many times its cost, and longer with each one.
@@ -102,6 +104,8 @@ class Outlook(NamedTuple):
     is_remembered: bool = False
     # Whether an earlier run has raced these sizes, so that only its winners are built.
     is_settled: bool = False
+    # The time of a call, or zero while that is not known.
+    call_seconds: float = 0.0
     # Why nothing may be chosen by the clock, if so.
     untimed: str | None = None
     patience: float = 1.0
@@ -322,7 +326,7 @@ def _wait_for(
     cost = _taken(seconds, offer, outlook)
     is_foreseen = outlook.is_remembered and left >= earned_in_all
     # A first call sets attributes that later ones do not, so it is seldom one to trace.
-    if not is_foreseen and earned.calls < max(_FEWEST_CALLS * outlook.patience, offer.is_trace):
+    if earned.calls < max(0 if is_foreseen else _FEWEST_CALLS * outlook.patience, offer.is_trace):
         return max(cost / gain - left, 1e-9), build
     if outlook.horizon is not None:
         # Tracing stops the program until it is there, so it misses none of the time left.
@@ -362,6 +366,14 @@ def _was_weighed(offer: Offer) -> bool:
     )
 
 
+def _share_saved(offer: Offer, call_seconds: float) -> float:
+    """A trace saves a call's Python, which is a small part of a long call."""
+    if not (offer.is_trace and call_seconds):
+        return offer.share
+    python = offer.seconds / _CALLS_OF_PYTHON_IN_A_TRACE
+    return min(max(python / call_seconds, _LEAST_SHARE_OF_A_TRACE), offer.share)
+
+
 def _options(
     history: History,
     offers: Sequence[Offer],
@@ -392,7 +404,7 @@ def _options(
         if offer.is_forced and not serving and all(each.is_final for each in own.values()):
             yield 0, Build(offer, recipe, at_once=True)
             continue
-        share, before = offer.share, own.get(recipe)
+        share, before = _share_saved(offer, outlook.call_seconds), own.get(recipe)
         if is_covered:
             share = min(
                 offer.seconds_for_open_sizes / history.quickest, _LARGEST_SHARE_OF_OPEN_SIZES
@@ -410,6 +422,8 @@ def _options(
             yield SHORTEST_PAUSE, Build(offer, recipe)
             continue
         seconds = offer.seconds * outlook.factors.get(offer.engine, 1)
+        # A trace is verified on the program's own time.
+        seconds += outlook.call_seconds * offer.is_trace
         if before and before.build_seconds:
             seconds = before.build_seconds
         seconds *= 1 + _COST_OF_MEMORY * offer.memory.resident / max(outlook.room.free.resident, 1)

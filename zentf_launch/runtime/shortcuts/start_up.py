@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from ...bootstrap.collector import delays
 from ...shared.patching import Patch
-from ..compat import autograph
+from ..compat import autograph, core
 from ..config import Config
 
 
@@ -22,8 +22,9 @@ def _delaying(original: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def patches(config: Config) -> list[Patch]:
-    """Every op is named, and AutoGraph copies code all the time. Neither shows in a stack trace."""
+    """These run for each new op, each loaded op and each piece of code, but take no stack trace."""
     return [
         Patch(tf.Graph, "unique_name", _delaying),
+        Patch(tf.Graph, core.ADOPT_OP, _delaying),
         Patch(autograph.syntax_trees, "copy_clean", _delaying),
     ]
