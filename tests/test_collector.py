@@ -55,7 +55,7 @@ def test_a_program_that_pauses_the_collector_keeps_it_paused():
 
 
 GRAPHS = """
-import gc, json, resource, sys, weakref
+import gc, json, sys, weakref
 import numpy as np, tensorflow as tf
 
 class Cycle:
@@ -86,11 +86,15 @@ def both(garbage_bytes, setting=""):
     return [json.loads(run(*x, "-c", GRAPHS, garbage_bytes, setting).stdout) for x in commands]
 
 
-@pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="other collectors count otherwise")
+@pytest.mark.skipif(
+    sys.version_info[:2] > (3, 11), reason="later collectors freeze or count otherwise"
+)
 def test_full_collections_wait_only_while_little_memory_is_at_stake():
     ours, plain = both(1)
     assert (ours["collections"], plain["collections"] > 1) == (0, True)
     assert ours["state"] == plain["state"]
+    # A child inherits this peak, which must not count as room for garbage.
+    assert len(b"x" * 1_200_000_000)
     ours, plain = both(20_000_000)
     assert ours["freed"] >= plain["freed"] - 10 > 10
 

@@ -8,7 +8,7 @@ has grown by a quarter. The import hook loads this before TensorFlow, so it impo
 import contextlib
 import gc
 import operator
-import os
+import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -17,8 +17,10 @@ from collections.abc import Iterator
 _MARGIN = 2
 # So many times at most, and only until Python has made so many full ones after all.
 _MOST_DELAYS, _MOST_FULL_COLLECTIONS = 32, 2
-# Garbage that waits may raise the process's peak memory by this factor.
+# Garbage that waits may raise the process's memory by this factor.
 _MOST_GROWTH = 1.25
+# Where so many modules were imported meanwhile, the growth is theirs.
+_MANY_MODULES = 50
 
 
 class Pauses:
@@ -35,10 +37,11 @@ def _age_all() -> None:
     any(map(operator.methodcaller("__call__"), (gc.freeze, gc.unfreeze)))
 
 
-def _peak_memory() -> int:
-    import resource
-
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+def _resident_pages() -> int:
+    """Zero where that is not known. The peak would not do, as a process inherits its parent's."""
+    with contextlib.suppress(OSError), open("/proc/self/statm", "rb") as file:
+        return int(file.read().split()[1])
+    return 0
 
 
 def _full_collections() -> int:
@@ -51,33 +54,36 @@ class _Delays:
     def __init__(self) -> None:
         self._left = 0
         self._thresholds: tuple[int, ...] = ()
-        # The number of full collections at the start and at the last look, and the peak since then.
-        self._first = self._seen = self._peak = 0
+        self._collections_at_start = 0
+        # Memory may grow from `_pages`, which is read again after a collection or many imports.
+        self._collections = self._modules = self._pages = 0
+        self._refused_at: int | None = None
 
     def start(self) -> None:
-        if os.name != "posix":
-            return
         if not self._thresholds:
             self._left, self._thresholds = _MOST_DELAYS, gc.get_threshold()
-            self._first = self._seen = _full_collections()
-        self._peak = _peak_memory()
+            self._collections_at_start = self._collections = _full_collections()
+        self._modules, self._pages = len(sys.modules), _resident_pages()
 
-    def consider(self, *, is_import: bool = False) -> None:
-        """Call this wherever long-lived objects are made. What imports take is no garbage."""
-        if not self._left or gc.get_count()[2] < self._thresholds[2] - _MARGIN:
+    def consider(self) -> None:
+        """Call this wherever long-lived objects are made."""
+        if not self._left or (count := gc.get_count()[2]) < self._thresholds[2] - _MARGIN:
             return
-        seen, peak = _full_collections(), _peak_memory()
-        if is_import or seen != self._seen:
-            self._seen, self._peak = seen, peak
-        if peak > _MOST_GROWTH * self._peak or not gc.isenabled():
+        # Reading the memory takes a moment, so it is read once between two younger collections.
+        if count == self._refused_at:
             return
+        collections, modules, pages = _full_collections(), len(sys.modules), _resident_pages()
+        if collections > self._collections or modules > self._modules + _MANY_MODULES:
+            self._collections, self._modules, self._pages = collections, modules, pages
         is_tuned = gc.get_threshold() != self._thresholds or gc.get_freeze_count()
-        if is_tuned or seen - self._first >= _MOST_FULL_COLLECTIONS:
+        if is_tuned or collections - self._collections_at_start >= _MOST_FULL_COLLECTIONS:
             self._left = 0
-            return
-        self._left -= 1
-        gc.collect(1)
-        _age_all()
+        elif 0 < pages <= _MOST_GROWTH * self._pages and gc.isenabled():
+            self._left, self._refused_at = self._left - 1, None
+            gc.collect(1)
+            _age_all()
+        else:
+            self._refused_at = count
 
 
 delays = _Delays()

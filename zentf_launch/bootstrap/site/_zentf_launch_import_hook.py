@@ -90,7 +90,7 @@ class _Finder:
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
         if delays := getattr(sys.modules.get(_COLLECTOR), "delays", None):
-            delays.consider(is_import=True)
+            delays.consider()
         if name not in _WATCHED and not _is_deferring(name):
             return None
         finders: list[Any] = list(sys.meta_path)
