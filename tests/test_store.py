@@ -172,7 +172,7 @@ import sys, keras, numpy as np
 target = sys.modules["_zentf_launch.runtime.tracer.target"].EagerTarget
 calls, builds, build = [], [], target.build
 target.build = lambda self, *rest: (builds.append((self.name, len(calls))), build(self, *rest))[1]
-layers = [keras.layers.Dense(9, "tanh") for _ in range(9)]
+layers = [keras.layers.Dense(9, "tanh") for _ in range(30)]
 model = keras.Sequential([keras.Input((None, 9)), *layers], name="m")
 for at in range(600):
     calls.append(x := np.ones((1 + at // 300, 1 + at % 3, 9), "float32"))
@@ -180,15 +180,16 @@ for at in range(600):
 for kernel, bias in (each.get_weights() for each in layers):
     x = np.tanh(x @ kernel + bias)
 assert np.allclose(found, x, atol=1e-5)
-print([at for name, at in builds if name == "m"])
+log = sys.modules["_zentf_launch.runtime.events"].log
+print([[at for name, at in builds if name == "m"], str(list(log)).count("comes from the store")])
 """
 
 
-def test_a_scripts_second_run_traces_at_once_and_for_all_its_sizes(tmp_path):
+def test_a_scripts_second_run_takes_one_stored_graph_at_once_for_all_its_sizes(tmp_path):
     """No race of engines saves this record before the exit, when a script has no `__file__`."""
     (tmp_path / "main.py").write_text(SIZES)
     words = "--cache", "store", "--jit", "off", "--engine", "tensorflow"
     first, second = (
         json.loads(run("zentf-run", *words, "main.py", cwd=tmp_path).stdout) for _ in range(2)
     )
-    assert (len(first), first[0] > 5, second) == (2, True, [2])
+    assert (len(first[0]), first[0][0] > 5, first[1], second) == (2, True, 0, [[2], 1])

@@ -16,7 +16,7 @@ MOST_BYTES = 64 << 20
 _MAGIC = b"zentf-launch-store"
 # Every file of ours has one of these endings, so a folder that holds other files is safe to name.
 _ENTRY, _LOCK, _UNFINISHED = ".zentf", ".zentf-lock", ".zentf-new"
-KINDS = ("verdicts", "calibrations", "conversions", "tables")
+KINDS = ("verdicts", "calibrations", "conversions", "graphs", "tables")
 # Begins the subject of each conversion. Those without it may hold the user's code, and are removed.
 OF_A_PACKAGE = "package-"
 # What a small file takes on disk.

@@ -57,6 +57,8 @@ MOST_VERIFICATIONS = 8
 SURVEY, TRACE = "survey", "trace"
 # A stored verdict is found anew after this many runs or seconds, in case noise decided it.
 _USES_OF_A_VERDICT, _LIFE_OF_A_VERDICT = 10, 30 * 86400
+# A call that reads so many attributes takes about a tenth of a second to trace.
+_READS_OF_A_STORED_GRAPH = 1000
 # What an earlier run settled holds until this one has run that many times as long.
 _TIMES_AS_LONG = 3
 # A process waits for a sibling's verdict for this much of its own run time.
@@ -491,6 +493,10 @@ def has_paid_off(offer: Offer, verdict: Verdict, seconds_run: float) -> bool:
 def is_worth_storing(history: History) -> bool:
     """Making its key takes a moment, which a program of a few quick calls must not lose."""
     return history.seconds > (0.03 if history.calls > _FEWEST_CALLS else 2)
+
+
+def is_worth_storing_a_graph(reads: int, patience: float) -> bool:
+    return reads >= patience * _READS_OF_A_STORED_GRAPH
 
 
 def is_worth_a_look(so_far: Tally, patience: float) -> bool:

@@ -119,8 +119,22 @@ class Results:
                 known.append(tensor)
             elif known[place] is not tensor:
                 raise Refusal("which of its results are one object may depend on sizes or values")
-        self._pack = packer(traced, lambda leaf: True) or partial(tf.nest.pack_sequence_as, traced)
+        self._pack_as(traced)
         return known[self._first_computed :]
+
+    def _pack_as(self, traced: Any) -> None:
+        self._pack = packer(traced, lambda leaf: True) or partial(tf.nest.pack_sequence_as, traced)
+
+    @property
+    def form(self) -> Any:
+        """All but the tensors, as plain data. None if they hold anything of the program's."""
+        is_plain = not self._held and all(x is _TENSOR or x is None for x in self._leaves)
+        return (self._outline, self._places, self.links) if is_plain else None
+
+    def take_form_of(self, eager: Any, placeholder: Any) -> None:
+        """In place of `outputs_among`, for a graph that an earlier run made for this `form`."""
+        self._hosted = {}
+        self._pack_as(tf.nest.map_structure(lambda x: x if x is None else placeholder, eager))
 
     def packed(
         self, outputs: list[Any], arguments: Sequence[Any], hosted: Sequence[Any] = ()

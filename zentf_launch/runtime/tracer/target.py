@@ -16,7 +16,7 @@ from ...shared.store import digest
 from ..assumptions.precision import FP32, allowed_by
 from ..assumptions.sizes import Pattern, Sizes, fits, is_exact
 from ..compat import core, keras_parts
-from ..engines.contract import Offer, Refusal
+from ..engines.contract import Offer, Postponed, Refusal
 from ..events import brief, log
 from ..process.interrupts import contained, raise_if_interrupt
 from ..process.ownership import users_line
@@ -217,6 +217,8 @@ class EagerTarget(Target):
                 raise Untraceable("a variable changed that its trace does not write")
         if trace.written:
             self._written = trace.variables
+        if trace.stored and trace.stored.is_replayed:
+            log.add("info", self.name, "its graph comes from the store")
         if trace.doubts:
             reader = os.path.basename(min(trace.doubts))
             log.add("info", self.name, f"each new size is checked, as {reader} looks at sizes")
@@ -242,13 +244,21 @@ class EagerTarget(Target):
         if not runner.holds(sample.call):
             return False
         given = sample.call, sample.outputs[0], sample.before
+        trace = self._trace_of(runner)
         try:
-            error = self._trace_of(runner).error_against(*given, allowed_by(runtime.config)[0])
+            error = trace.error_against(*given, allowed_by(runtime.config)[0])
         except Undifferentiable as error:
             raise Untraceable(str(error)) from None
+        except Wrong:
+            if not (trace.stored and trace.stored.is_replayed and not runner.is_kept):
+                raise
+            trace.stored.forget()
+            raise Postponed("its stored graph gave another answer") from None
         # For exact sizes, a trace is the very call that was observed.
         if error is None and not (is_exact(runner.recipe.sizes) or runner.sizes.is_proven):
             raise Refusal("it writes large variables, and its shapes change")
+        if trace.stored:
+            trace.stored.save(trace.doubts)
         return True
 
     def audit(self, runner: Runner, call: Call) -> Audit | None:

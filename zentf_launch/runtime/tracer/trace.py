@@ -28,6 +28,7 @@ from .python.record import Record
 from .refusals import Refused, Unmodelled, Untraceable
 from .results import Results, containers_in, numbers_in, outline_of, with_attached
 from .size_branches import SizeBranches
+from .stored_graphs import StoredGraph, entry_for
 from .tracing import recorded_trace
 
 # Any op can run out of memory, even among the writes.
@@ -71,6 +72,8 @@ class Trace:
     # What a step does besides computing, while that is traced. A layer does nothing more.
     _effects: Effects | None = None
     _is_atomic = False
+    # Its entry in the store, if it may have one.
+    stored: StoredGraph | None = None
 
     def __init__(self, name: str, call: Call, results: Any, record: Record, sizes: Sizes) -> None:
         given = set(map(id, self._given_containers(call)))
@@ -79,15 +82,23 @@ class Trace:
         self._results = Results(results, call.tensors, outside, of_library=of_library)
         if record.has_tape and call.is_taped:
             raise Untraceable("it uses a tape while another is recording")
+        if not self._effects:
+            self.stored = entry_for(call, record, sizes, self._results.form)
+        stored = self.stored
 
         def flat(*placeholders: Any) -> list[Any]:
             self._branches = SizeBranches(placeholders)
+            if stored and (outputs := stored.replay(placeholders)):
+                self._results.take_form_of(results, placeholders[0])
+                return outputs
             tapes = _tapes_resumed() if record.has_tape else contextlib.nullcontext()
             with self._branches.following(call.tensors), tapes:
                 return self._traced(call, placeholders)
 
         def as_eager_ops(outputs: list[Any]) -> None:
             graph = core.default_graph()
+            if stored and not self._branches.taken:
+                stored.note(graph, graph.inputs[: len(sizes)], outputs)
             self._failures = keep_failures(graph, outputs, is_atomic=self._is_atomic)
             if any(self._failures):
                 eager_origin.ask_for_named_errors(graph)
@@ -105,6 +116,7 @@ class Trace:
         self.doubts = {
             *readers.libraries,
             *readers.users,
+            *(stored.doubts if stored else ()),
             *["an `if`"] * bool(self._branches.taken),
             *["a loop's gradient"] * traced.differentiates_a_loop,
         }
