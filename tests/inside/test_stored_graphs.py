@@ -34,6 +34,8 @@ def graphs(store):
 
 
 def network(keras, middle=None, slope=0.3, wiring=lambda a, b: (a, b)):
+    # Its layers get the names that they would in a new process.
+    keras.utils.clear_session(free_memory=False)
     layers, given = keras.layers, keras.Input((4,))
     b = layers.Dense(4)(a := layers.Dense(4)(given))
     hidden = layers.LeakyReLU(slope)(layers.Subtract()(list(wiring(a, b))))
@@ -70,7 +72,8 @@ def test_a_stored_graph_has_gradients(keras, hook):
             loss = tf.reduce_sum(model(X) ** 2)
         return tape.gradient(loss, model.trainable_variables)
 
-    for model in (network(keras), network(keras)):
+    for _ in range(2):
+        model = network(keras)
         found = [gradients(model) for _ in range(4)][-1]
     assert hook.said(STORED) == 1
     with hook.aside():
@@ -86,8 +89,10 @@ def test_any_difference_is_a_miss_even_one_that_the_first_calls_hide(keras, hook
         if change == "wiring":
             return network(keras, wiring=lambda a, b: (a, b) if value == 1 else (b, a))
         if change == "closure":
-            return network(keras, keras.layers.Activation(lambda x: tf.minimum(x, 50.0 * value)))
-        layer = keras.layers.Rescaling(1.0)
+            return network(
+                keras, keras.layers.Activation(lambda x: tf.minimum(x, 50.0 * value), name="m")
+            )
+        layer = keras.layers.Rescaling(1.0, name="m")
         model = network(keras, layer)
         layer.scale = float(value) if change == "attribute" else tf.constant(float(value))
         return model
@@ -121,5 +126,6 @@ def test_a_bad_entry_is_replaced(keras, hook, store, damage):
     stored = sys.modules["_zentf_launch.shared.store"].Stored
     store.put("graphs", folder, stored(parts, entry | {"graph": base64.b64encode(bad).decode()}))
     check(hook, network(keras))
-    check(hook, model := network(keras))
-    assert hook.said(f"{model.name}: {STORED}") == 1 and not hook.said(f"{model.name}: not")
+    replays, refusals = hook.said(STORED), hook.said("not traced")
+    check(hook, network(keras))
+    assert (hook.said(STORED), hook.said("not traced")) == (replays + 1, refusals)

@@ -25,9 +25,10 @@ print(json.dumps([each.numpy().mean((0, 1)).tolist() for each in found]))
 def test_embeddings_are_plain_tensorflows_and_the_model_is_traced_whole(tmp_path):
     (program := tmp_path / "embed.py").write_text(PROGRAM)
     wanted = json.loads(run(sys.executable, program, timeout=600).stdout)
-    for flags in ([], ["-v"]):
-        env = {"ZENTF_LAUNCH_PATIENCE": "0"}
+    for flags in ([], [], ["-v"]):
+        env = {"ZENTF_LAUNCH_PATIENCE": "0", "ZENTF_RUN_CACHE": str(tmp_path / "store")}
         done = run("zentf-run", "--audit", "off", *flags, program, env=env)
         np.testing.assert_allclose(json.loads(done.stdout), wanted, atol=1e-4)
         assert "zentf-run: warning" not in done.stderr
     assert "tf_bert_model: its eager calls are traced" in done.stderr
+    assert "tf_bert_model: its graph comes from the store" in done.stderr

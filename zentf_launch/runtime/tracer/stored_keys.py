@@ -6,6 +6,7 @@ description, as a tensor or a closure on a layer has not, makes a call unfit for
 
 import enum
 import functools
+import itertools
 import os
 import sys
 import threading
@@ -48,7 +49,7 @@ class Reads:
         # Numbers, by id, for the model's objects and the ways to them. They show what is shared.
         self._objects: dict[int, int] = {}
         self._paths: dict[int, int | None] = {}
-        self._count, self._label_paths = 0, set[int]()
+        self._numbers = itertools.count()
         self.values = digest(repr(self._all()))
         files = (vars(sys.modules.get(x, sys)).get("__file__") for x in sorted(self._modules))
         stamps = [(x.st_size, x.st_mtime_ns) for x in map(os.stat, filter(None, files))]
@@ -59,11 +60,7 @@ class Reads:
         if (key := id(source)) not in self._paths:
             holder = source.holder
             is_own = self._path(holder) is not None if holder else source in (OWNER, ARGUMENTS)
-            self._paths[key], self._count = self._count if is_own else None, self._count + is_own
-            if id(holder) in self._label_paths or (
-                source.key in self._labels and not source.is_item
-            ):
-                self._label_paths.add(key)
+            self._paths[key] = next(self._numbers) if is_own else None
         return self._paths[key]
 
     def _all(self) -> tuple[list[Any], list[str]]:
@@ -72,7 +69,8 @@ class Reads:
         reads: list[Any] = [*guards.reads.values(), *guards.contents.values()]
         for source, value in ((each.source, each.expected) for each in reads):
             is_own = self._path(source) is not None
-            if id(source) in self._label_paths:
+            # A name can decide which input is which. Any other label says nothing.
+            if source.key in self._labels and not source.is_item and type(value) is not str:
                 continue
             if is_own:
                 own.append((self._paths.get(id(source.holder)), source.key, self._own(value)))
