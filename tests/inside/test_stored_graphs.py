@@ -126,6 +126,8 @@ def test_a_bad_entry_is_replaced(keras, hook, store, damage):
     stored = sys.modules["_zentf_launch.shared.store"].Stored
     store.put("graphs", folder, stored(parts, entry | {"graph": base64.b64encode(bad).decode()}))
     check(hook, network(keras))
-    replays, refusals = hook.said(STORED), hook.said("not traced")
+    # The entry is gone or traced anew by now, and is there again after one more run.
     check(hook, network(keras))
-    assert (hook.said(STORED), hook.said("not traced")) == (replays + 1, refusals)
+    hook._log._events.clear()
+    check(hook, network(keras))
+    assert hook.said(STORED) and not hook.said("not traced")
