@@ -197,9 +197,8 @@ class FunctionTarget(Target):
         return None
 
     def _graph(self, offer: Offer, recipe: Recipe) -> Graph:
-        return with_sizes(editable(self._traced, self._config), self._open, recipe.sizes).freezing(
-            offer.frozen
-        )
+        graph = with_sizes(editable(self._traced, self._config), self._open, recipe.sizes)
+        return graph.freezing(offer.frozen)
 
     def build(self, offer: Offer, recipe: Recipe, sample: Comparison) -> Runner:
         graph, args = self._graph(offer, recipe), sample.snapshot.args()
