@@ -90,8 +90,7 @@ def _of_corpus(cases: Cases) -> list[list[str]]:
         plain, ours = rows["plain"], rows["launcher"]
         about = "{package}, {kind}".format_map(corpus.catalog()[plain["model"]])
         gains = (_ratio(rows[way]) for way in ways)
-        reported = f"{ours['reported']:.2f}" if ours.get("reported") else ""
-        last = reported, f"{plain['peak_mb']:.0f}, {ours['peak_mb']:.0f}"
+        last = f"{ours['reported']:.2f}", f"{plain['peak_mb']:.0f}, {ours['peak_mb']:.0f}"
         lines.append([plain["model"], about, f"{plain['p50_ms'] / 1e3:.0f}", *gains, *last])
     means = (statistics.geometric_mean(rows[x]["ratio"] for rows in cases.values()) for x in ways)
     return [*lines, ["Geometric mean", "", "", *(f"**{each:.2f}**" for each in means), "", ""]]
@@ -100,7 +99,7 @@ def _of_corpus(cases: Cases) -> list[list[str]]:
 def _of_phases(cases: Cases) -> list[list[str]]:
     lines = []
     for way in ("plain", "launcher"):
-        found = [rows[way]["phases"] for rows in cases.values() if "phases" in rows[way]]
+        found = [rows[way]["phases"] for rows in cases.values()]
         means = [statistics.mean(each[phase] for each in found) for phase in found[0]]
         lines.append([TITLES[way], *(f"{each:.1f}" for each in (*means, sum(means)))])
     return [[f"Mean of {len(found)}, s", *map(str.capitalize, found[0]), "All"], *lines]
