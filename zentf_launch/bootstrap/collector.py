@@ -99,6 +99,7 @@ def importing() -> Iterator[None]:
     start = time.perf_counter()
     try:
         yield
+        Pauses.seconds += time.perf_counter() - start
         # Both ways age the new objects, so that no young collection meets them. Thawing takes no
         # walk, but would also undo a freeze of the program's.
         if gc.get_freeze_count():
@@ -108,4 +109,3 @@ def importing() -> Iterator[None]:
             delays.start()
     finally:
         gc.enable()
-        Pauses.seconds += time.perf_counter() - start

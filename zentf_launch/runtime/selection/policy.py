@@ -296,9 +296,9 @@ def _patterns(
 def _next_recipe(
     offer: Offer, history: History, own: Mapping[Recipe, Verdict], sizes: Sizes, *, is_covered: bool
 ) -> Recipe | None:
-    stored = [x for x, y in own.items() if y.outcome == "remembered" and fits(sizes, x.sizes)]
     if offer.is_trace and is_covered:
         return None
+    stored = [x for x, y in own.items() if y.outcome == "remembered" and fits(sizes, x.sizes)]
     if stored:
         # A trace is as quick for open sizes, so the last one to be needed, the widest, serves all.
         return stored[-1 if offer.is_trace else 0]
